@@ -16,6 +16,7 @@ from support.polling import DEADLINE_SECONDS, poll_until
 from support.processes import LOOPBACK, Daemon, free_ports, run_checked
 from support.tools import KAFKA_JARS
 
+PARTITION_BY_KEY = -1
 SCRAM_MECHANISMS = ("SCRAM-SHA-256", "SCRAM-SHA-512")
 # A small heap and only the quick compiler: the broker lives for minutes and shares the machine.
 JAVA = ("java", "-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", f"{KAFKA_JARS}/*")
@@ -61,7 +62,11 @@ class Topic:
         ]
 
     def publish(
-        self, *values: bytes | None, key: str, headers: Mapping[str, str] | None = None
+        self,
+        *values: bytes | None,
+        key: str,
+        headers: Mapping[str, str] | None = None,
+        partition: int = PARTITION_BY_KEY,
     ) -> None:
         """Publishes as a client that is not testlake would, and waits for every delivery."""
         reports: list[KafkaError | None] = []
@@ -71,6 +76,7 @@ class Topic:
                 self.name,
                 value,
                 key,
+                partition,
                 headers=dict(headers or {}),
                 on_delivery=lambda error, _: reports.append(error),
             )

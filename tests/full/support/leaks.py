@@ -1,6 +1,7 @@
 """Looks for a text in everything that was stored, after undoing compression and encoding."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -8,7 +9,10 @@ import pyarrow.parquet as pq
 from support.broker import Topic
 from support.stores import Lake
 
-CODECS_BY_MAGIC = {b"\x28\xb5\x2f\xfd": "zstd", b"\x1f\x8b\x08": "gzip"}
+CODECS_BY_MAGIC: dict[bytes, Literal["zstd", "gzip"]] = {
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"\x1f\x8b\x08": "gzip",
+}
 
 
 def readings(value: object) -> Iterator[bytes]:

@@ -1,0 +1,43 @@
+"""Made-up batches in the native format, for tests that need a known amount of evidence."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+Batch = dict[str, Any]
+
+JSON_HEADERS = {"content-type": "application/json"}
+STEPS_PER_ATTEMPT = 3
+STARTED_AT = "2025-06-02T10:00:00Z"
+
+
+def attempt(number: int) -> dict[str, Any]:
+    """Every fifth attempt fails, starting with the first. Each has one capture."""
+    steps = [
+        {"type": "click", "label": f"Open shelf {index}", "status": "passed"}
+        for index in range(STEPS_PER_ATTEMPT)
+    ]
+    log = {"kind": "console", "name": "page.log", "media_type": "text/plain", "text": "page loaded"}
+    failure = {"status": "failed", "error": f"shelf {number} is empty"}
+    return {
+        "test": {"suite": "shelves", "name": f"lists shelf {number}"},
+        "started_at": STARTED_AT,
+        "steps": steps,
+        "captures": [log],
+        "result": failure if number % 5 == 0 else {"status": "passed"},
+    }
+
+
+def batch(run_id: str, attempts: int = 5) -> Batch:
+    run = {"id": run_id, "project": "shop", "package": "catalogue", "started_at": STARTED_AT}
+    return {"run": run, "attempts": [attempt(number) for number in range(attempts)]}
+
+
+def encode(value: Batch) -> bytes:
+    return json.dumps(value).encode()
+
+
+def write_native(path: Path, batches: Iterable[Batch]) -> Path:
+    path.write_bytes(b"".join(encode(each) + b"\n" for each in batches))
+    return path
