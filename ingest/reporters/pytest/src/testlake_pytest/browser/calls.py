@@ -1,0 +1,35 @@
+"""Lets one coroutine serve both of Playwright's APIs.
+
+It passes each result through `resolved`. Under the sync API nothing is ever awaitable, so the
+coroutine runs to its end without an event loop.
+"""
+
+import inspect
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+async def resolved(result: Any) -> Any:
+    return await result if inspect.isawaitable(result) else result
+
+
+def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
+    try:
+        coroutine.send(None)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+    coroutine.close()
+    raise RuntimeError("a call of Playwright's sync API tried to await")
+
+
+def run_for(page: Any, coroutine: Coroutine[Any, Any, None]) -> None:
+    """Runs a coroutine that uses `page` from one of pytest's hooks, outside any event loop."""
+    if not inspect.iscoroutinefunction(page.screenshot):
+        run_sync(coroutine)
+    elif page._loop.is_running() or page._loop.is_closed():
+        coroutine.close()
+    else:
+        page._loop.run_until_complete(coroutine)
