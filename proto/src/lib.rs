@@ -1,0 +1,44 @@
+//! The wire format, the identities derived from it, and the types that the API shares with its clients.
+//!
+//! A [`Batch`] from [`Batch::from_protobuf`] or [`Batch::from_json`] is valid and has its defaults filled in.
+//! No error of this crate repeats the content that caused it.
+
+mod filter;
+mod identity;
+mod json;
+mod problem;
+mod time;
+mod validate;
+
+pub use filter::{Filter, Page, Paging, Scope, Search};
+pub use identity::{DERIVED_SOURCE, content_digest, is_digest, test_id};
+pub use json::json_cause;
+pub use problem::{Problem, ProblemKind, with_causes};
+pub use time::Timestamp;
+pub use validate::{BatchError, DEFAULT_NAME, FAILED, PASSED, RUNNING, SKIPPED};
+
+include!(concat!(env!("OUT_DIR"), "/testlake.v1.rs"));
+
+impl Attempt {
+    /// The result, unless the attempt is still open.
+    pub fn final_result(&self) -> Option<&Outcome> {
+        self.result.as_ref().filter(|result| result.status != RUNNING)
+    }
+}
+
+impl Capture {
+    /// The inline content, whichever field carries it.
+    pub fn content(&self) -> &[u8] {
+        if self.data.is_empty() { self.text.as_bytes() } else { &self.data }
+    }
+}
+
+impl Batch {
+    /// Attempts with a result, plus steps and captures: the unit that metrics and summaries count.
+    pub fn events(&self) -> u64 {
+        let events_of = |attempt: &Attempt| {
+            usize::from(attempt.final_result().is_some()) + attempt.steps.len() + attempt.captures.len()
+        };
+        self.attempts.iter().map(events_of).sum::<usize>() as u64
+    }
+}

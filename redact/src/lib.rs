@@ -1,0 +1,27 @@
+//! Batch in, redacted batch out.
+//!
+//! A [`Redacted`] can be built only here, and it is all that the lake's writer and the publishers accept.
+//! Redacting twice gives what redacting once gave, so the processor can redact whatever it is sent.
+//! What cannot be scanned is withheld. Learned values stay in memory, and are never part of the output.
+
+mod archive;
+mod attempt;
+mod capture;
+mod json;
+mod learned;
+mod masker;
+mod memory;
+mod names;
+mod overflow;
+mod redacted;
+mod redactor;
+mod rules;
+mod span;
+mod step;
+mod views;
+
+pub use redacted::Redacted;
+pub use redactor::Redactor;
+
+#[cfg(test)]
+mod tests;

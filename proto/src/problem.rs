@@ -1,0 +1,88 @@
+//! The one error shape at the edges: an RFC 9457 body over HTTP, an exit code in the CLI.
+
+use std::error::Error;
+
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+
+/// What the caller should do next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProblemKind {
+    BadInput,
+    NotFound,
+    /// An id names several things; add a project or a package.
+    Ambiguous,
+    TooLarge,
+    /// A broker, store or server did not answer; try again.
+    Unavailable,
+    /// An operator must look.
+    Internal,
+}
+
+const STATUSES: [(ProblemKind, StatusCode); 6] = [
+    (ProblemKind::BadInput, StatusCode::BAD_REQUEST),
+    (ProblemKind::NotFound, StatusCode::NOT_FOUND),
+    (ProblemKind::Ambiguous, StatusCode::CONFLICT),
+    (ProblemKind::TooLarge, StatusCode::PAYLOAD_TOO_LARGE),
+    (ProblemKind::Unavailable, StatusCode::SERVICE_UNAVAILABLE),
+    (ProblemKind::Internal, StatusCode::INTERNAL_SERVER_ERROR),
+];
+
+impl ProblemKind {
+    pub fn status(self) -> StatusCode {
+        STATUSES.iter().find(|(kind, _)| *kind == self).map_or(StatusCode::INTERNAL_SERVER_ERROR, |(_, status)| *status)
+    }
+
+    pub fn from_status(status: StatusCode) -> Self {
+        match STATUSES.iter().find(|(_, known)| *known == status) {
+            Some((kind, _)) => *kind,
+            None if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => Self::Unavailable,
+            None => Self::BadInput,
+        }
+    }
+
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Self::BadInput | Self::NotFound | Self::Ambiguous | Self::TooLarge => 2,
+            Self::Unavailable => 3,
+            Self::Internal => 4,
+        }
+    }
+
+    pub fn because(self, detail: impl ToString) -> Problem {
+        Problem { kind: self, detail: detail.to_string() }
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{detail}")]
+pub struct Problem {
+    pub kind: ProblemKind,
+    pub detail: String,
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let status = self.kind.status();
+        let body = json!({
+            "type": "about:blank", "title": status.canonical_reason(), "status": status.as_u16(), "detail": self.detail,
+        });
+        let mut response = (status, [(header::CONTENT_TYPE, "application/problem+json")], body.to_string()).into_response();
+        if self.kind == ProblemKind::Unavailable {
+            response.headers_mut().insert(header::RETRY_AFTER, 5.into());
+        }
+        response
+    }
+}
+
+/// An error with those of its causes that its own message leaves out.
+pub fn with_causes(error: &dyn Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| (*cause).source()).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}

@@ -1,0 +1,78 @@
+//! The fields of an attempt. No pattern here has `..`: a new field does not compile until it is given a rule.
+
+use testlake_proto::{Attempt, Outcome, Test};
+
+use crate::masker::{Masker, secret_entry};
+use crate::span::Kind;
+use crate::{capture, step};
+
+/// Learns the values that the attempt declares to be secret, and forgets `hide`.
+pub(crate) fn learn_declared(masker: &mut Masker<'_>, attempt: &mut Attempt) {
+    for value in std::mem::take(&mut attempt.hide) {
+        masker.learned.learn(&value, Kind::Secret);
+    }
+    for (name, value) in &attempt.parameters {
+        if let Some(kind) = secret_entry(name, value) {
+            masker.learned.learn(value, kind);
+        }
+    }
+    for step in &attempt.steps {
+        if let Some(kind) = step::typed_kind(step).filter(|kind| kind.is_learned()) {
+            masker.learned.learn(&step.value, kind);
+        }
+    }
+}
+
+/// Masks what names the attempt.
+pub(crate) fn mask_identity(masker: &mut Masker<'_>, attempt: &mut Attempt) {
+    // pytest and others copy parameters into the name. There a secret one is masked even if it is a plain word.
+    let has_secret_parameter = attempt.parameters.iter().any(|(name, value)| secret_entry(name, value).is_some());
+    masker.masks_learned_words = false;
+    if let Some(Test { id, suite, name, story, condition, tags, file, occurrence: _ }) = &mut attempt.test {
+        if let Some(at) = name.find(['[', '(']).filter(|_| has_secret_parameter) {
+            let mut arguments = name.split_off(at);
+            masker.masks_learned_words = true;
+            masker.text(&mut arguments);
+            masker.masks_learned_words = false;
+            name.push_str(&arguments);
+        }
+        for text in [id, suite, name, story, condition, file].into_iter().chain(tags) {
+            masker.text(text);
+        }
+    }
+    masker.text(&mut attempt.variant);
+    masker.map(&mut attempt.parameters);
+    masker.masks_learned_words = true;
+}
+
+/// Masks everything else.
+pub(crate) fn mask_evidence(masker: &mut Masker<'_>, attempt: &mut Attempt, is_secret_on_screen: bool) {
+    let Attempt {
+        steps,
+        captures,
+        result,
+        attributes,
+        // The functions above see to these.
+        hide: _,
+        test: _,
+        variant: _,
+        parameters: _,
+        // No text.
+        retry: _,
+        started_at: _,
+        split: _,
+    } = attempt;
+    masker.map(attributes);
+    for step in steps {
+        step::mask(masker, step);
+    }
+    // Validation has checked the status.
+    if let Some(Outcome { reason, error, stack, stdout, stderr, status: _, duration_ms: _ }) = result {
+        for text in [reason, error, stack, stdout, stderr] {
+            masker.text(text);
+        }
+    }
+    for capture in captures {
+        capture::mask(masker, capture, is_secret_on_screen);
+    }
+}

@@ -1,0 +1,189 @@
+//! Masks the texts of one attempt: by rule and by learned value, on the text and on its decoded views.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::BuildHasher;
+use std::sync::LazyLock;
+
+use foldhash::HashMap;
+use foldhash::quality::RandomState;
+use regex::Regex;
+
+use crate::learned::Learned;
+use crate::names::{is_wordy, secret_name};
+use crate::rules::{self, credential_spans};
+use crate::span::{Kind, Span, pattern, placeholder, settle};
+use crate::views::{View, base64_text};
+
+/// How many layers of escapes, percent-encoding and base64 are seen through.
+const MAX_DEPTH: usize = 3;
+/// A mask changes what stands beside a value, so rules run again until they find nothing.
+const MAX_ROUNDS: usize = 8;
+static BASE64_RUN: LazyLock<Regex> = LazyLock::new(|| pattern("[A-Za-z0-9+/][-_A-Za-z0-9+/]{15,}={0,2}"));
+
+/// Hashes of texts in which the rules found nothing. Labels, locators and names repeat endlessly.
+pub(crate) struct CleanTexts {
+    hasher: RandomState,
+    slots: Vec<u64>,
+}
+
+impl Default for CleanTexts {
+    fn default() -> Self {
+        Self { hasher: RandomState::default(), slots: vec![0; 1 << 17] }
+    }
+}
+
+/// The number that each masked value goes by in its attempt.
+pub(crate) type Numbers = HashMap<String, usize>;
+
+pub(crate) struct Masker<'a> {
+    clean: &'a mut CleanTexts,
+    pub(crate) learned: &'a mut Learned,
+    pub(crate) numbers: Numbers,
+    /// What was masked or removed since this was last cleared.
+    pub(crate) record: BTreeSet<String>,
+    /// Off for names, where a password such as "admin" would rename every test that mentions one.
+    pub(crate) masks_learned_words: bool,
+    /// Values found by rule. They are learned between passes, so that the search is rebuilt once and not per value.
+    found: Vec<(String, Kind)>,
+}
+
+impl<'a> Masker<'a> {
+    pub(crate) fn new(clean: &'a mut CleanTexts, learned: &'a mut Learned) -> Self {
+        let (numbers, record) = Default::default();
+        Self { clean, learned, numbers, record, masks_learned_words: true, found: Vec::new() }
+    }
+
+    /// Learns what the rules have found so far, and tells whether any of it is new.
+    pub(crate) fn learn_found(&mut self) -> bool {
+        let known = self.learned.len();
+        for (value, kind) in self.found.drain(..) {
+            // A rule can be wrong about a plain word or a short cookie, and its copies would take much evidence along.
+            if !is_wordy(&value) && (value.len() >= 8 || kind == Kind::Password) || value.len() >= 16 {
+                self.learned.learn(&value, kind);
+            }
+        }
+        self.learned.len() > known
+    }
+
+    /// Masks any text, which stays valid if it is JSON.
+    pub(crate) fn text(&mut self, text: &mut String) {
+        if let Some(masked) = self.masked(text, 0) {
+            *text = masked;
+        }
+    }
+
+    /// `None` when there is nothing to mask.
+    pub(crate) fn masked(&mut self, text: &str, depth: usize) -> Option<String> {
+        if text.len() < 4 {
+            return None;
+        }
+        if let Some(document) = crate::json::parse(text).filter(|_| depth < crate::json::MAX_DEPTH) {
+            return crate::json::mask(self, document, depth);
+        }
+        let mut masked: Option<String> = None;
+        for _ in 0..MAX_ROUNDS {
+            let current = masked.as_deref().unwrap_or(text);
+            let spans = self.spans(current);
+            if spans.is_empty() {
+                break;
+            }
+            masked = Some(self.replace(current, &spans));
+        }
+        masked
+    }
+
+    /// Masks a value whose name says that it is a secret.
+    pub(crate) fn masked_secret(&mut self, value: &str, kind: Kind) -> Option<String> {
+        let spans = settle(value, credential_spans(value, kind));
+        self.note(value, &spans);
+        let masked = (!spans.is_empty()).then(|| self.replace(value, &spans));
+        self.masked(masked.as_deref().unwrap_or(value), crate::json::MAX_DEPTH).or(masked)
+    }
+
+    /// Masks parameters, an environment or attributes: values by their names, and the names too.
+    pub(crate) fn map(&mut self, map: &mut BTreeMap<String, String>) {
+        if map.is_empty() {
+            return;
+        }
+        for (mut name, mut value) in std::mem::take(map) {
+            match secret_entry(&name, &value) {
+                Some(kind) => value = self.masked_secret(&value, kind).unwrap_or(value),
+                None => self.text(&mut value),
+            }
+            self.text(&mut name);
+            map.insert(name, value);
+        }
+    }
+
+    pub(crate) fn replace(&mut self, text: &str, spans: &[Span]) -> String {
+        let mut masked = String::with_capacity(text.len());
+        let mut copied = 0;
+        for Span { range, kind } in spans {
+            let next = self.numbers.len() + 1;
+            let number = *self.numbers.entry(text[range.clone()].to_owned()).or_insert(next);
+            masked.push_str(&text[copied..range.start]);
+            masked.push_str(&placeholder(*kind, number));
+            copied = range.end;
+            if !self.record.contains(kind.name()) {
+                self.record.insert(kind.name().to_owned());
+            }
+        }
+        masked + &text[copied..]
+    }
+
+    fn spans(&mut self, text: &str) -> Vec<Span> {
+        let hash = self.clean.hasher.hash_one(text);
+        let slot = hash as usize % self.clean.slots.len();
+        let mut spans = Vec::new();
+        if self.clean.slots[slot] != hash {
+            spans = through_views(text, 0, &mut |view, spans| {
+                let mut own = Vec::new();
+                rules::find(view, &mut own);
+                let own = settle(view, own);
+                self.note(view, &own);
+                spans.extend(own);
+            });
+            if spans.is_empty() {
+                self.clean.slots[slot] = hash;
+            }
+        }
+        if self.learned.len() > 0 {
+            spans.extend(through_views(text, 0, &mut |view, spans| {
+                self.learned.find(view, spans);
+                spans.retain(|span| self.masks_learned_words || !is_wordy(&view[span.range.clone()]));
+            }));
+        }
+        settle(text, spans)
+    }
+
+    fn note(&mut self, text: &str, spans: &[Span]) {
+        let learnable = spans.iter().filter(|span| span.kind.is_learned());
+        self.found.extend(learnable.map(|span| (text[span.range.clone()].to_owned(), span.kind)));
+    }
+}
+
+/// The kind of secret that an entry of a map holds.
+pub(crate) fn secret_entry(name: &str, value: &str) -> Option<Kind> {
+    let is_working_folder = name.ends_with("PWD") && (value.starts_with('/') || value.get(1..3) == Some(":\\"));
+    secret_name(name).filter(|_| !is_working_folder)
+}
+
+/// Runs `find` on `text` and on what it decodes to, and gives the spans as positions in `text`.
+fn through_views(text: &str, depth: usize, find: &mut impl FnMut(&str, &mut Vec<Span>)) -> Vec<Span> {
+    let mut spans = Vec::new();
+    find(text, &mut spans);
+    if depth == MAX_DEPTH {
+        return spans;
+    }
+    if let Some(view) = View::of(text) {
+        let decoded = through_views(&view.text, depth + 1, find);
+        spans.extend(decoded.into_iter().map(|span| Span::new(view.source_range(&span.range), span.kind)));
+    }
+    for run in BASE64_RUN.find_iter(text) {
+        let Some(decoded) = base64_text(run.as_str()) else { continue };
+        if let Some(span) = settle(&decoded, through_views(&decoded, depth + 1, find)).first() {
+            spans.push(Span::new(run.range(), span.kind));
+        }
+    }
+    spans
+}

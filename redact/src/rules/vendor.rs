@@ -1,0 +1,62 @@
+//! Tokens that only their shape gives away, from the `redact-secret` library; and private keys.
+
+use std::sync::LazyLock;
+
+use redact_secret::{BuiltInRegistry, DefaultPolicy, DetectionSelection, WholeInputLimits};
+use regex::Regex;
+
+use super::{after, line_before};
+use crate::span::{Kind, Span, pattern};
+
+/// Our own rules cover what these find, and keep more of the evidence around it.
+const OUR_OWN: [&str; 4] = ["generic-token", "bearer-token", "connection-string", "private-key"];
+
+static DETECTORS: LazyLock<BuiltInRegistry> = LazyLock::new(|| {
+    let all = BuiltInRegistry::with_built_in().expect("the built-in detectors load");
+    all.with_detection(&DetectionSelection::exclude(OUR_OWN)).expect("the pinned library has these detectors")
+});
+/// Every token has such a run, so the library is spared most text.
+static LONG_RUN: LazyLock<Regex> = LazyLock::new(|| pattern("[-_A-Za-z0-9]{20,}"));
+/// A key that output cut short has no END line, so its body is matched and not its end.
+static PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(?x) -----BEGIN\ [A-Z\ ]*PRIVATE\ KEY[A-Z\ ]*----- (?: \s | \\[nr] )*
+          ( (?: (?: \s | \\[nr] )* (?: [A-Za-z-]+:\ [^\n\\]* | [A-Za-z0-9+/=]{16,} | [A-Za-z0-9+/]*=+ ) )+
+            (?: (?: \s | \\[nr] )+ [A-Za-z0-9+/=]+ (?: \s | \\[nr] )* -----END )? )",
+    )
+});
+
+pub(super) fn find(text: &str, spans: &mut Vec<Span>) {
+    let mut scanned = 0;
+    for run in LONG_RUN.find_iter(text) {
+        let count = |test: fn(&u8) -> bool| run.as_str().bytes().filter(test).count();
+        let is_phrase = count(u8::is_ascii_digit) < 2 && count(u8::is_ascii_uppercase) < 4;
+        if is_phrase || run.end() <= scanned {
+            continue;
+        }
+        // Some detectors want the vendor's name nearby, and some tokens go on past a dot.
+        let start = run.start() - line_before(text, run.start()).len();
+        let word_end = text[run.end()..].find(char::is_whitespace).map_or(text.len(), |length| run.end() + length);
+        scanned = word_end + after(text, word_end, 64).lines().next().map_or(0, str::len);
+        scan(text, start..scanned, spans);
+        scanned = word_end;
+    }
+    if text.contains("PRIVATE KEY") {
+        for body in PRIVATE_KEY.captures_iter(text).filter_map(|key| key.get(1)) {
+            let length = body.as_str().trim_end_matches("-----END").trim_end().len();
+            spans.push(Span::new(body.start()..body.start() + length, Kind::PrivateKey));
+        }
+    }
+}
+
+fn scan(text: &str, window: std::ops::Range<usize>, spans: &mut Vec<Span>) {
+    let findings = WholeInputLimits::new(usize::MAX, usize::MAX)
+        .and_then(|limits| DETECTORS.scan_with_limits(&text[window.clone()], &DefaultPolicy, &limits));
+    match findings {
+        Ok(findings) => spans.extend(findings.iter().map(|finding| {
+            Span::new(window.start + finding.range().start()..window.start + finding.range().end(), Kind::Token)
+        })),
+        // What could not be scanned is not kept.
+        Err(_) => spans.push(Span::new(window, Kind::Secret)),
+    }
+}
