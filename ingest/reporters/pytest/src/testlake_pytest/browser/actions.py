@@ -84,6 +84,11 @@ def subject_of(target: Any, arguments: Json) -> Subject:
     return Subject()
 
 
+def is_attached(subject: Subject) -> bool:
+    """A mask in a frame that has gone makes the whole screenshot fail."""
+    return not subject.element._impl_obj._frame.is_detached()
+
+
 def soft_failures() -> list[AssertionError]:
     """Those of `expect.soft` so far in this test. They are collected, not raised."""
     return getattr(sys.modules.get("playwright._impl._assertions"), "_soft_errors", None) or []

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
-from testlake_pytest.browser.actions import Subject
+from testlake_pytest.browser.actions import Subject, is_attached
 
 _WORDS = (
     "passw",
@@ -79,7 +79,8 @@ class Cover:
             if self._secrets:
                 masks.append(frame.get_by_text(shown))
         for subject, value, sensitive in self._typed:
-            if subject.page is page and (sensitive or any(each in value for each in self._secrets)):
+            secret = sensitive or any(each in value for each in self._secrets)
+            if secret and subject.page is page and is_attached(subject):
                 masks.append(subject.element)
         return masks
 

@@ -12,7 +12,7 @@ MAX_BODY_BYTES = 1 << 20
 
 
 def request_of(method: str, arguments: Json) -> Json:
-    target: Any = arguments.get("url", arguments.get("url_or_request"))
+    target: Any = arguments.get("url", arguments.get("url_or_request", ""))
     if isinstance(target, str):
         request: Json = {"method": "GET", "url": target, "headers": {}, "body": None}
     else:

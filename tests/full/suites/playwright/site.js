@@ -1,0 +1,49 @@
+// A small shop on a free loopback port. Prints its address.
+
+const http = require("node:http");
+const { json } = require("node:stream/consumers");
+const planted = require("./planted.json");
+
+// Each element that a screenshot must cover, or must not, is green and has a row of 40 pixels.
+const LOGIN_PAGE = `<!doctype html>
+<title>Sign in</title>
+<style>
+  body { margin: 0 }
+  .row { display: block; box-sizing: border-box; width: 300px; height: 40px; border: 0; background: #0f0 }
+</style>
+<input class="row" aria-label="Name">
+<input class="row" aria-label="Password" type="password">
+<input class="row" aria-label="API key">
+<iframe class="row" srcdoc="<body style='margin:0'><input autocomplete='cc-number' style='width:300px;height:40px'>"></iframe>
+<div class="row balance">12.50</div>
+<button>Sign in</button>
+<p role="status"></p>
+<script>
+  document.querySelector("button").onclick = async () => {
+    const [name, password] = [...document.querySelectorAll("input")].map((input) => input.value);
+    const response = await fetch("/api/login", {
+      method: "POST",
+      headers: { "content-type": "application/json", authorization: "Bearer ${planted.bearer}" },
+      body: JSON.stringify({ name, password }),
+    });
+    const { message } = await response.json();
+    console.log("login answered " + response.status + " for password " + password);
+    document.querySelector("[role=status]").textContent = message;
+  };
+</script>`;
+
+const server = http.createServer(async (request, response) => {
+  const { pathname } = new URL(request.url, "http://127.0.0.1");
+  if (pathname === "/api/login") {
+    const { name } = await json(request);
+    const locked = name === "locked";
+    response.writeHead(locked ? 403 : 200, { "content-type": "application/json" });
+    response.end(JSON.stringify({ message: locked ? "Account locked" : "Welcome" }));
+  } else if (pathname === "/login") {
+    response.writeHead(200, { "content-type": "text/html", "set-cookie": `session=${planted.cookie}; HttpOnly` });
+    response.end(LOGIN_PAGE);
+  } else {
+    response.writeHead(204).end();
+  }
+});
+server.listen(0, "127.0.0.1", () => console.log(`http://127.0.0.1:${server.address().port}`));

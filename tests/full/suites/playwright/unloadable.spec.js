@@ -1,0 +1,1 @@
+throw new Error("the fixtures file is missing");

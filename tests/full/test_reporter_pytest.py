@@ -1,0 +1,321 @@
+"""The pytest reporter: real pytest and Chromium, the real child, Kafka and the server."""
+
+import base64
+import json
+import os
+import signal
+import subprocess
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from suites.reporter_pytest.shop import API_TOKEN, PASSWORD, RECOVERY_PHRASE
+from support.leaks import holds, messages_holding, objects_holding
+from support.polling import poll_until, poll_until_equal
+from support.processes import clean_environment
+
+SUITE = Path(__file__).parent / "suites/reporter_pytest"
+
+pytestmark = pytest.mark.parametrize("lake", ["folder"], indirect=True)
+
+
+@pytest.fixture(scope="module")
+def python():
+    """An interpreter with the suite's runner, and the reporter installed from its path."""
+    installed = subprocess.run([SUITE / "install"], stdout=subprocess.PIPE, text=True, check=True)
+    return installed.stdout.strip()
+
+
+@dataclass
+class Runner:
+    """A pytest process. Its tests wait at gates, which are files in `folder`."""
+
+    process: subprocess.Popen
+    folder: Path
+
+    def output(self):
+        return (self.folder / f"pytest-{self.process.pid}.log").read_text()
+
+    def wait_at(self, gate):
+        def reached():
+            assert self.process.poll() is None, self.output()
+            return (self.folder / f"{gate}.reached").exists()
+
+        poll_until(reached, f"the gate {gate}")
+
+    def open(self, gate):
+        (self.folder / gate).touch()
+
+    def finish(self, expect=0):
+        assert self.process.wait(timeout=240) == expect, self.output()
+        assert "testlake: warning" not in self.output()
+
+    def kill(self):
+        """kill -9, for the runner's whole group, as a CI system does."""
+        if self.process.poll() is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+
+
+@pytest.fixture
+def spool(tmp_path):
+    return tmp_path / "spool"
+
+
+@pytest.fixture
+def start(python, binary, spool, tmp_path):
+    folder = tmp_path / "runner"
+    folder.mkdir()
+
+    def start(destination, file, *arguments):
+        variables = {
+            "TESTLAKE_BIN": str(binary),
+            "TESTLAKE_SPOOL": str(spool),
+            "GATES": str(folder),
+            **destination,
+        }
+        log = folder / "pytest.log"
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                [python, "-m", "pytest", "--testlake", SUITE / file, *arguments],
+                cwd=folder,
+                env=clean_environment(variables),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        log.rename(folder / f"pytest-{process.pid}.log")
+        runner = Runner(process, folder)
+        runners.callback(runner.kill)
+        return runner
+
+    with ExitStack() as runners:
+        yield start
+
+
+def rows(server, query):
+    return [tuple(row.values()) for row in server.sql(query)]
+
+
+def step_types(server):
+    return [row["type"] for row in server.sql("select type from steps order by step_index")]
+
+
+def wait_for_complete_run(server, attempts):
+    def states():
+        return [(run["attempts"], run["incomplete"]) for run in server.items("/v1/runs")]
+
+    poll_until_equal(states, [(attempts, False)])
+
+
+def exported_attempts(testlake):
+    """By test name, each with its steps, and its captures' content."""
+    found = {}
+    for line in testlake.run("export", "--format", "native").stdout.splitlines():
+        for attempt in json.loads(line).get("attempts", []):
+            assert attempt["test"]["name"] not in found
+            found[attempt["test"]["name"]] = {"steps": [], "captures": [], **attempt}
+    return found
+
+
+def captures(attempt, kind):
+    return [capture for capture in attempt["captures"] if capture["kind"] == kind]
+
+
+def content(capture):
+    return capture["text"].encode() if capture.get("text") else base64.b64decode(capture["data"])
+
+
+def shots(attempt):
+    return {(each["phase"], each.get("step")) for each in captures(attempt, "screenshot")}
+
+
+def assert_covered(python, attempt, tmp_path):
+    """The shop paints its secrets magenta, and its banner green."""
+    (screenshot,) = captures(attempt, "screenshot")
+    assert screenshot["covered"]
+    image = tmp_path / "screenshot.png"
+    image.write_bytes(content(screenshot))
+    counted = subprocess.check_output([python, SUITE / "count_colours.py", image])
+    magenta, green = map(int, counted.split())
+    assert magenta == 0
+    assert green > 10_000
+
+
+def test_each_policy_brings_its_captures_and_no_secret(start, testlake, topic, python, tmp_path):
+    server = testlake.serve(*topic.consumer_flags)
+    start(topic.variables, "test_policies.py").finish(expect=1)
+    wait_for_complete_run(server, attempts=9)
+    attempts = exported_attempts(testlake)
+
+    assert {name: shots(attempt) for name, attempt in attempts.items()} == {
+        "test_untagged": set(),
+        "test_smoke": {("start", None), ("end", None)},
+        "test_sanity": {("start", None), ("end", None)},
+        "test_regression": {("before", 0), ("after", 0), ("before", 1), ("after", 1)},
+        "test_visual": {("visual", None)},
+        "test_api": set(),
+        "test_payment_fails": {("failure", None)},
+        "test_secrets_on_screen": {("failure", None)},
+        "test_soft_assertion": {("failure", None)},
+    }
+
+    untagged = attempts["test_untagged"]
+    assert untagged["captures"] == []
+    assert untagged["variant"] == "chromium"
+    assert (untagged["test"]["story"], untagged["test"]["condition"]) == ("S01", "TC-01")
+    assert [step["type"] for step in untagged["steps"]] == ["navigate", "click", "assert"]
+    assert attempts["test_smoke"]["test"]["tags"] == ["@smoke"]
+    soft_steps = attempts["test_soft_assertion"]["steps"]
+    assert [step["status"] for step in soft_steps] == ["passed", "failed", "passed"]
+
+    (request,) = captures(attempts["test_api"], "api_request")
+    (response,) = captures(attempts["test_api"], "api_response")
+    assert request["step"] == response["step"] == 0
+    assert json.loads(content(request))["body"] == {"item": 3}
+    assert json.loads(content(response))["body"] == {"order": 1042}
+
+    failed = attempts["test_payment_fails"]
+    (har,), (console,), (trail,) = (captures(failed, kind) for kind in ("har", "console", "file"))
+    answers = {
+        entry["request"]["url"].rpartition("/")[2]: entry["response"]["status"]
+        for entry in json.loads(content(har))["log"]["entries"]
+    }
+    assert (answers["session"], answers["payment"]) == (201, 503)
+    assert b"signing in with" in content(console)
+    assert b"payment answered 503" in content(console)
+    assert [step["status"] for step in json.loads(content(trail))] == ["passed"] * 5 + ["failed"]
+
+    assert_covered(python, attempts["test_secrets_on_screen"], tmp_path)
+    assert objects_holding(testlake.lake, "payment answered 503")
+    for secret in (PASSWORD, API_TOKEN, RECOVERY_PHRASE):
+        assert objects_holding(testlake.lake, secret) == []
+        assert messages_holding(topic, secret) == []
+
+
+def test_a_test_that_opens_its_own_browser_is_followed(start, testlake, python, tmp_path):
+    start(testlake.variables, "test_own_browser.py").finish(expect=1)
+
+    attempts = exported_attempts(testlake)
+    assert attempts.keys() == {"test_sync", "test_async"}
+    for attempt in attempts.values():
+        assert [step["type"] for step in attempt["steps"]] == ["navigate", "click", "fill"]
+        assert captures(attempt, "har")
+        assert_covered(python, attempt, tmp_path)
+    assert objects_holding(testlake.lake, PASSWORD) == []
+
+
+def test_a_killed_runner_leaves_what_it_had_and_reads_incomplete(start, testlake, topic):
+    server = testlake.serve(*topic.consumer_flags)
+    runner = start(topic.variables, "test_gated.py")
+    runner.wait_at("opened")
+    poll_until_equal(lambda: step_types(server), ["navigate"])
+    poll_until_equal(lambda: len(server.sql("select name from captures")), 2)
+
+    runner.open("opened")
+    runner.wait_at("signed-in")
+    runner.kill()
+
+    poll_until_equal(
+        lambda: rows(server, "select test_name, status, reason from attempts order by 1")[1:],
+        [("test_signs_in", "failed", "interrupted")],
+    )
+    assert step_types(server) == ["navigate", "fill", "click", "assert"]
+    assert len(server.sql("select name from captures")) == 6
+    (run,) = server.items("/v1/runs")
+    assert (run["passed"], run["failed"], run["incomplete"]) == (1, 1, True)
+
+
+def test_with_the_server_stopped_it_spools_redacted_and_sends_later(start, testlake, topic, spool):
+    def spooled():
+        contents = []
+        for file in filter(Path.is_file, spool.rglob("*")):
+            with suppress(FileNotFoundError):  # The child renames its files into place.
+                contents.append(file.read_bytes())
+        return contents
+
+    server = testlake.serve(*topic.consumer_flags)
+    runner = start({"TESTLAKE_SERVER": server.url}, "test_gated.py")
+    runner.wait_at("opened")
+    poll_until_equal(lambda: step_types(server), ["navigate"])
+
+    server.stop()
+    runner.open("opened")
+    runner.wait_at("signed-in")
+    poll_until(lambda: holds(spooled(), "Expect #count"), "the last step in the spool")
+    assert not holds(spooled(), PASSWORD)
+
+    server.start()
+    poll_until_equal(lambda: step_types(server), ["navigate", "fill", "click", "assert"])
+    runner.open("signed-in")
+    runner.finish()
+    wait_for_complete_run(server, attempts=2)
+    assert len(server.sql("select name from captures")) == 6
+    assert not holds(spooled(), "test_signs_in")
+    assert objects_holding(testlake.lake, "typed ")
+    assert objects_holding(testlake.lake, PASSWORD) == []
+
+
+def test_a_run_that_ends_with_the_server_down_is_sent_by_a_later_command(
+    start, testlake, client, spool
+):
+    server = testlake.serve()
+    server.stop()
+    destination = {"TESTLAKE_SERVER": server.url, "TESTLAKE_SPOOL": str(spool)}
+    start(destination, "test_plain.py", "-k", "rounding").finish()
+
+    server.start()
+    client.run("ingest", "--spooled", variables=destination)
+    wait_for_complete_run(server, attempts=1)
+
+
+def test_xdist_workers_and_retries_arrive_live_as_one_run(start, testlake, topic):
+    server = testlake.serve(*topic.consumer_flags)
+    runner = start(topic.variables, "test_plain.py", "-n", "2", "--reruns", "1")
+    # Each worker is now held inside its first test.
+    poll_until_equal(lambda: step_types(server), ["step", "step"])
+    runner.open("ordered")
+    runner.finish()
+
+    wait_for_complete_run(server, attempts=9)
+    assert rows(
+        server,
+        "select test_name, retry, status, count(distinct test_id) from attempts"
+        " group by 1, 2, 3 order by 1, 2",
+    ) == [
+        ("test_flaky", 0, "failed", 1),
+        ("test_flaky", 1, "passed", 1),
+        ("test_masked_parameter", 0, "passed", 2),
+        ("test_quantity", 0, "passed", 4),
+        ("test_rounding", 0, "skipped", 1),
+    ]
+    assert rows(server, "select reason from attempts where status = 'skipped'") == [
+        ("expected_failure",)
+    ]
+    assert [item["test_name"] for item in server.items("/v1/flaky")] == ["test_flaky"]
+    assert objects_holding(testlake.lake, "-Planted-") == []
+
+
+def test_a_run_is_incomplete_until_its_last_shard_ends(start, testlake, topic):
+    def run_shard(number):
+        destination = {**topic.variables, "TESTLAKE_RUN_ID": "sharded"}
+        flags = ("-k", "quantity", "--splits", "2", "--group", number)
+        runner = start(destination, "test_plain.py", *flags)
+        runner.open("ordered")
+        runner.finish()
+
+    server = testlake.serve(*topic.consumer_flags)
+    run_shard("1")
+    poll_until_equal(
+        lambda: [
+            (run["passed"], bool(run["finished_at"]), run["incomplete"])
+            for run in server.items("/v1/runs")
+        ],
+        [(2, True, True)],
+    )
+    run_shard("2")
+    wait_for_complete_run(server, attempts=4)
