@@ -1,0 +1,35 @@
+//! One Delta table of Parquet at `<lake>/evidence`, and captures by content hash at `<lake>/captures`.
+//!
+//! When [`Committer::commit`] returns, its rows, their captures and its Kafka offsets are durable, and became
+//! visible together. Any number of committers, in any number of processes, may share a lake: each event is
+//! stored once.
+
+mod captures;
+mod checkpoint;
+mod commit;
+mod error;
+mod files;
+mod keys;
+mod log;
+mod metrics;
+mod rows;
+mod schema;
+mod seen;
+mod snapshot;
+mod store;
+mod table;
+mod writer;
+
+pub use commit::{Advance, Committer, Tally};
+pub use error::LakeError;
+pub use keys::run_tag;
+pub use metrics::Metrics;
+pub use rows::{Reject, Rows, RowsBuilder};
+pub use schema::Kind;
+pub use snapshot::{DataFile, Snapshot};
+pub use store::Store;
+pub use table::Lake;
+pub use writer::Writer;
+
+#[cfg(test)]
+mod simulation;

@@ -32,13 +32,3 @@ impl Capture {
         if self.data.is_empty() { self.text.as_bytes() } else { &self.data }
     }
 }
-
-impl Batch {
-    /// Attempts with a result, plus steps and captures: the unit that metrics and summaries count.
-    pub fn events(&self) -> u64 {
-        let events_of = |attempt: &Attempt| {
-            usize::from(attempt.final_result().is_some()) + attempt.steps.len() + attempt.captures.len()
-        };
-        self.attempts.iter().map(events_of).sum::<usize>() as u64
-    }
-}

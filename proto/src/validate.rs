@@ -63,6 +63,9 @@ impl Batch {
                 return Err(BatchError::LongName(field));
             }
         }
+        if let Some(shard) = run.shard.filter(|_| run.source.is_empty()) {
+            run.source = format!("shard {shard}");
+        }
         for (index, attempt) in self.attempts.iter_mut().enumerate() {
             validate_attempt(attempt).map_err(|cause| BatchError::Attempt { index, cause })?;
             run.live |= attempt.result.is_none() && !attempt.split;

@@ -9,16 +9,16 @@ use crate::{capture, step};
 /// Learns the values that the attempt declares to be secret, and forgets `hide`.
 pub(crate) fn learn_declared(masker: &mut Masker<'_>, attempt: &mut Attempt) {
     for value in std::mem::take(&mut attempt.hide) {
-        masker.learned.learn(&value, Kind::Secret);
+        masker.learn(&value, Kind::Secret);
     }
     for (name, value) in &attempt.parameters {
         if let Some(kind) = secret_entry(name, value) {
-            masker.learned.learn(value, kind);
+            masker.learn(value, kind);
         }
     }
     for step in &attempt.steps {
         if let Some(kind) = step::typed_kind(step).filter(|kind| kind.is_learned()) {
-            masker.learned.learn(&step.value, kind);
+            masker.learn(&step.value, kind);
         }
     }
 }

@@ -60,9 +60,7 @@ pub(crate) fn mask(masker: &mut Masker<'_>, capture: &mut Capture, is_secret_on_
     } = capture;
     let is_message = kind.starts_with("api_");
     for field in [kind, phase, name, media_type, &mut *withheld].into_iter().chain(redactions.iter_mut()) {
-        if !field.starts_with("header:") || field.len() > 64 {
-            masker.text(field);
-        }
+        masker.text(field);
     }
     masker.record.clear();
     if let Some(masked) = masked_document(masker, text, is_message) {

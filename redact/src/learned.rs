@@ -1,11 +1,13 @@
 //! Values known to be secret, and the search for their copies.
 
 use std::cell::OnceCell;
+use std::hash::BuildHasher;
 
 use aho_corasick::AhoCorasick;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use foldhash::HashSet;
+use foldhash::quality::RandomState;
 
 use crate::names::{is_no_secret, is_wordy};
 use crate::span::{Kind, PLACEHOLDER_START, Span};
@@ -16,6 +18,8 @@ const MIN_VALUE_BYTES: usize = 4;
 const PIECE_BYTES: usize = 8;
 /// Only the start of a longer value is hunted, which bounds the automaton.
 const MAX_VALUE_BYTES: usize = 4096;
+/// Past this, a value is hunted in its own attempt alone. Only one-use tokens come in such numbers.
+const MAX_RUN_VALUES: usize = 4096;
 
 #[derive(Default)]
 pub(crate) struct Learned {
@@ -23,6 +27,43 @@ pub(crate) struct Learned {
     /// Each spelling of each value.
     spellings: Vec<(String, Kind)>,
     finder: OnceCell<Finder>,
+}
+
+/// What a whole run has taught. Groups merge as they match in size, so a new value does not rebuild every search.
+#[derive(Default)]
+pub(crate) struct RunSecrets {
+    groups: Vec<Learned>,
+    /// Differs whenever the values do.
+    pub(crate) stamp: u64,
+}
+
+impl RunSecrets {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.groups.is_empty()
+    }
+
+    pub(crate) fn contains(&self, value: &str) -> bool {
+        self.groups.iter().any(|group| group.values.contains(value))
+    }
+
+    pub(crate) fn absorb(&mut self, mut learned: Learned) {
+        if learned.is_empty() || self.groups.iter().map(Learned::len).sum::<usize>() >= MAX_RUN_VALUES {
+            return;
+        }
+        while let Some(group) = self.groups.pop_if(|group| group.len() <= learned.len()) {
+            learned.values.extend(group.values);
+            learned.spellings.extend(group.spellings);
+            learned.finder.take();
+        }
+        self.groups.push(learned);
+        self.stamp = RandomState::default().hash_one(self.stamp);
+    }
+
+    pub(crate) fn find(&self, text: &str, spans: &mut Vec<Span>) {
+        for group in &self.groups {
+            group.find(text, spans);
+        }
+    }
 }
 
 struct Finder {
@@ -34,6 +75,10 @@ struct Finder {
 impl Learned {
     pub(crate) fn len(&self) -> usize {
         self.values.len()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.values.is_empty()
     }
 
     pub(crate) fn learn(&mut self, value: &str, kind: Kind) {

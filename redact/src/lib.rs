@@ -20,8 +20,8 @@ mod span;
 mod step;
 mod views;
 
-pub use redacted::Redacted;
-pub use redactor::Redactor;
+pub use redacted::{Blob, Redacted};
+pub use redactor::{Recall, Redactor};
 
 #[cfg(test)]
 mod tests;

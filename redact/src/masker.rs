@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use foldhash::quality::RandomState;
 use regex::Regex;
 
-use crate::learned::Learned;
+use crate::learned::{Learned, RunSecrets};
 use crate::names::{is_wordy, secret_name};
 use crate::rules::{self, credential_spans};
 use crate::span::{Kind, Span, pattern, placeholder, settle};
@@ -18,6 +18,7 @@ use crate::views::{View, base64_text};
 const MAX_DEPTH: usize = 3;
 /// A mask changes what stands beside a value, so rules run again until they find nothing.
 const MAX_ROUNDS: usize = 8;
+const CLEAN_SLOTS: usize = 1 << 17;
 static BASE64_RUN: LazyLock<Regex> = LazyLock::new(|| pattern("[A-Za-z0-9+/][-_A-Za-z0-9+/]{15,}={0,2}"));
 
 /// Hashes of texts in which the rules found nothing. Labels, locators and names repeat endlessly.
@@ -28,7 +29,17 @@ pub(crate) struct CleanTexts {
 
 impl Default for CleanTexts {
     fn default() -> Self {
-        Self { hasher: RandomState::default(), slots: vec![0; 1 << 17] }
+        Self { hasher: RandomState::default(), slots: vec![0; CLEAN_SLOTS] }
+    }
+}
+
+impl CleanTexts {
+    fn holds(&self, hash: u64) -> bool {
+        self.slots[hash as usize % CLEAN_SLOTS] == hash
+    }
+
+    fn add(&mut self, hash: u64) {
+        self.slots[hash as usize % CLEAN_SLOTS] = hash;
     }
 }
 
@@ -37,7 +48,9 @@ pub(crate) type Numbers = HashMap<String, usize>;
 
 pub(crate) struct Masker<'a> {
     clean: &'a mut CleanTexts,
-    pub(crate) learned: &'a mut Learned,
+    run: &'a RunSecrets,
+    /// What this attempt has taught beyond that.
+    pub(crate) learned: Learned,
     pub(crate) numbers: Numbers,
     /// What was masked or removed since this was last cleared.
     pub(crate) record: BTreeSet<String>,
@@ -48,18 +61,24 @@ pub(crate) struct Masker<'a> {
 }
 
 impl<'a> Masker<'a> {
-    pub(crate) fn new(clean: &'a mut CleanTexts, learned: &'a mut Learned) -> Self {
-        let (numbers, record) = Default::default();
-        Self { clean, learned, numbers, record, masks_learned_words: true, found: Vec::new() }
+    pub(crate) fn new(clean: &'a mut CleanTexts, run: &'a RunSecrets) -> Self {
+        let (learned, numbers, record) = Default::default();
+        Self { clean, run, learned, numbers, record, masks_learned_words: true, found: Vec::new() }
+    }
+
+    pub(crate) fn learn(&mut self, value: &str, kind: Kind) {
+        if !self.run.contains(value.trim()) {
+            self.learned.learn(value, kind);
+        }
     }
 
     /// Learns what the rules have found so far, and tells whether any of it is new.
     pub(crate) fn learn_found(&mut self) -> bool {
         let known = self.learned.len();
-        for (value, kind) in self.found.drain(..) {
+        for (value, kind) in std::mem::take(&mut self.found) {
             // A rule can be wrong about a plain word or a short cookie, and its copies would take much evidence along.
             if !is_wordy(&value) && (value.len() >= 8 || kind == Kind::Password) || value.len() >= 16 {
-                self.learned.learn(&value, kind);
+                self.learn(&value, kind);
             }
         }
         self.learned.len() > known
@@ -133,9 +152,8 @@ impl<'a> Masker<'a> {
 
     fn spans(&mut self, text: &str) -> Vec<Span> {
         let hash = self.clean.hasher.hash_one(text);
-        let slot = hash as usize % self.clean.slots.len();
         let mut spans = Vec::new();
-        if self.clean.slots[slot] != hash {
+        if !self.clean.holds(hash) {
             spans = through_views(text, 0, &mut |view, spans| {
                 let mut own = Vec::new();
                 rules::find(view, &mut own);
@@ -144,14 +162,20 @@ impl<'a> Masker<'a> {
                 spans.extend(own);
             });
             if spans.is_empty() {
-                self.clean.slots[slot] = hash;
+                self.clean.add(hash);
             }
         }
-        if self.learned.len() > 0 {
-            spans.extend(through_views(text, 0, &mut |view, spans| {
+        let hash_in_run = hash ^ self.run.stamp;
+        if !self.learned.is_empty() || !(self.run.is_empty() || self.clean.holds(hash_in_run)) {
+            let copies = through_views(text, 0, &mut |view, spans| {
+                self.run.find(view, spans);
                 self.learned.find(view, spans);
                 spans.retain(|span| self.masks_learned_words || !is_wordy(&view[span.range.clone()]));
-            }));
+            });
+            if copies.is_empty() && self.masks_learned_words && !self.run.is_empty() {
+                self.clean.add(hash_in_run);
+            }
+            spans.extend(copies);
         }
         settle(text, spans)
     }

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use foldhash::HashMap;
-use testlake_proto::{Run, Test};
+use testlake_proto::{Attempt, Run, Test};
 
-use crate::learned::Learned;
+use crate::learned::RunSecrets;
 use crate::masker::Numbers;
 
 /// The runs that one redactor follows at once. The one longest silent is forgotten first.
@@ -19,18 +19,27 @@ pub(crate) struct Identity {
     pub(crate) parameters: BTreeMap<String, String>,
 }
 
+impl Identity {
+    pub(crate) fn of(attempt: &Attempt) -> Self {
+        Self { test: attempt.test.clone(), variant: attempt.variant.clone(), parameters: attempt.parameters.clone() }
+    }
+
+    pub(crate) fn restore(self, attempt: &mut Attempt) {
+        (attempt.test, attempt.variant, attempt.parameters) = (self.test, self.variant, self.parameters);
+    }
+}
+
 /// An attempt whose result is still to come.
 pub(crate) struct OpenAttempt {
     /// As first published: a value learned later must not move its other fragments to another test.
     pub(crate) masked_identity: Identity,
-    pub(crate) learned: Learned,
     pub(crate) numbers: Numbers,
     pub(crate) is_secret_on_screen: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct RunMemory {
-    pub(crate) learned: Learned,
+    pub(crate) learned: RunSecrets,
     /// By identity as sent, and retry.
     pub(crate) open: HashMap<(Identity, u32), OpenAttempt>,
     /// For each test whose name was masked: the tests as sent that came to share it, numbered in order.

@@ -1,0 +1,158 @@
+//! What makes two rows the same. Keys are computed from columns, alike for fresh rows and stored ones, and
+//! are never stored. Start times are left out, because a row that has none is given its time of arrival.
+
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Float64Type, Int64Type, TimestampMicrosecondType};
+use testlake_proto::DERIVED_SOURCE;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128, xxh3_128_with_seed};
+
+use crate::Kind;
+
+/// The hash of a run's id, or of a report's content. All copies of a row have the same one.
+pub(crate) type Scope = u64;
+pub(crate) type Key = u128;
+
+const PLACE: [&str; 4] = ["project", "package", "run_id", "source"];
+const ATTEMPT: [&str; 3] = ["test_id", "variant", "retry"];
+
+/// How a file's entry in the log names a run that it holds.
+pub fn run_tag(run_id: &str) -> u32 {
+    tag(xxh3_64(run_id.as_bytes()))
+}
+
+pub(crate) fn tag(scope: Scope) -> u32 {
+    scope as u32
+}
+
+/// Neighbouring rows from one source of one run.
+pub(crate) struct Stretch {
+    pub(crate) rows: std::ops::Range<usize>,
+    /// Where its rows' keys are remembered.
+    pub(crate) scope: Scope,
+    /// Where the run itself is, under `run_key`.
+    pub(crate) run_scope: Scope,
+    pub(crate) run_key: Key,
+}
+
+#[derive(Default)]
+pub(crate) struct Keys {
+    pub(crate) stretches: Vec<Stretch>,
+    pub(crate) rows: Vec<Key>,
+    /// For attempts, without the result.
+    pub(crate) identities: Vec<Key>,
+}
+
+/// The columns that tell apart the rows of one source: the identity, then the content.
+fn distinguishing(kind: Kind) -> [&'static [&'static str]; 2] {
+    match kind {
+        Kind::Run | Kind::RunUpdate => [
+            &["commit", "branch", "environment", "build_url", "shard", "shards", "batch", "batches"],
+            &["errors", "cut_off", "live", "finished_at"],
+        ],
+        Kind::Attempt => [&ATTEMPT, &["status", "reason", "duration_ms", "error"]],
+        Kind::OpenAttempt => [&ATTEMPT, &["error", "active_at"]],
+        Kind::Step => [&ATTEMPT, &["step_index", "type", "label", "status", "duration_ms"]],
+        Kind::Capture => [&ATTEMPT, &["step_index", "capture_kind", "phase", "name", "digest"]],
+        // Offsets alone keep these from repeating.
+        Kind::Reject => [&[], &[]],
+    }
+}
+
+/// The columns that [`Keys::of`] reads.
+pub(crate) fn columns(kind: Kind) -> Vec<&'static str> {
+    let [identity, content] = distinguishing(kind);
+    [&PLACE, identity, content].concat()
+}
+
+impl Keys {
+    pub(crate) fn of(kind: Kind, rows: &RecordBatch) -> Self {
+        let mut keys = Self::default();
+        if kind == Kind::Reject {
+            return keys;
+        }
+        let [identity, content] = distinguishing(kind).map(|names| cells(rows, names));
+        let place = PLACE.map(|name| rows.column_by_name(name).and_then(|column| column.as_string_opt::<i32>()));
+        let place_of = |row| place.map(|column| column.filter(|column| column.is_valid(row)).map_or("", |column| column.value(row)));
+        // Updates are rows of the same kind to begin with.
+        let seed = if kind == Kind::RunUpdate { Kind::Run } else { kind } as u64;
+
+        let mut bytes = Vec::new();
+        let (mut current, mut place_bytes) = (None, 0);
+        for row in 0..rows.num_rows() {
+            let [project, package, run_id, source] = place_of(row);
+            if current.replace([project, package, run_id, source]) != Some([project, package, run_id, source]) {
+                bytes.clear();
+                [project, package, run_id].iter().for_each(|text| push_text(&mut bytes, text));
+                let (run_scope, run_key) = (xxh3_64(run_id.as_bytes()), xxh3_128(&bytes));
+                let is_derived = source.starts_with(DERIVED_SOURCE);
+                bytes.clear();
+                let run_id = if is_derived { "" } else { run_id };
+                [project, package, run_id, source].iter().for_each(|text| push_text(&mut bytes, text));
+                bytes = xxh3_128(&bytes).to_le_bytes().into();
+                place_bytes = bytes.len();
+                let scope = if is_derived { xxh3_64(source.as_bytes()) } else { run_scope };
+                keys.stretches.push(Stretch { rows: row..row, scope, run_scope, run_key });
+            }
+            if let Some(stretch) = keys.stretches.last_mut() {
+                stretch.rows.end = row + 1;
+            }
+            bytes.truncate(place_bytes);
+            identity.iter().for_each(|push| push(row, &mut bytes));
+            if kind == Kind::Attempt {
+                keys.identities.push(xxh3_128_with_seed(&bytes, seed));
+            }
+            content.iter().for_each(|push| push(row, &mut bytes));
+            keys.rows.push(xxh3_128_with_seed(&bytes, seed));
+        }
+        keys
+    }
+}
+
+type PushCell<'a> = Box<dyn Fn(usize, &mut Vec<u8>) + 'a>;
+
+fn cells<'a>(rows: &'a RecordBatch, names: &[&str]) -> Vec<PushCell<'a>> {
+    let cell = |name: &&str| -> PushCell<'a> {
+        let Some(column) = rows.column_by_name(name) else { return Box::new(|_, bytes| bytes.push(0)) };
+        let push_value = value_of(column.as_ref(), *name == "finished_at");
+        let nulls = column.nulls();
+        Box::new(move |row, bytes| {
+            let is_valid = nulls.is_none_or(|nulls| nulls.is_valid(row));
+            bytes.push(is_valid.into());
+            if is_valid {
+                push_value(row, bytes);
+            }
+        })
+    };
+    names.iter().map(cell).collect()
+}
+
+fn value_of(column: &dyn Array, is_presence_enough: bool) -> PushCell<'_> {
+    match column.data_type() {
+        _ if is_presence_enough => Box::new(|_, _| {}),
+        DataType::Utf8 => {
+            let texts = column.as_string::<i32>();
+            Box::new(move |row, bytes| push_text(bytes, texts.value(row)))
+        }
+        DataType::Int64 => {
+            let numbers = column.as_primitive::<Int64Type>();
+            Box::new(move |row, bytes| bytes.extend(numbers.value(row).to_le_bytes()))
+        }
+        DataType::Float64 => {
+            let numbers = column.as_primitive::<Float64Type>();
+            Box::new(move |row, bytes| bytes.extend(numbers.value(row).to_le_bytes()))
+        }
+        DataType::Timestamp(..) => {
+            let times = column.as_primitive::<TimestampMicrosecondType>();
+            Box::new(move |row, bytes| bytes.extend(times.value(row).to_le_bytes()))
+        }
+        DataType::Boolean => Box::new(move |row, bytes| bytes.push(column.as_boolean().value(row).into())),
+        _ => Box::new(move |row, bytes| {
+            column.as_list::<i32>().value(row).as_string::<i32>().iter().flatten().for_each(|text| push_text(bytes, text));
+        }),
+    }
+}
+
+fn push_text(bytes: &mut Vec<u8>, text: &str) {
+    bytes.extend((text.len() as u32).to_le_bytes());
+    bytes.extend(text.as_bytes());
+}

@@ -1,0 +1,211 @@
+//! Redacted batches, turned into Arrow rows by kind and day.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayRef, BooleanBuilder, Float64Builder, Int64Builder, ListBuilder, RecordBatch, StringBuilder,
+    TimestampMicrosecondBuilder,
+};
+use testlake_proto::{Attempt, Capture, Outcome, Run, Step, Test, Timestamp, test_id};
+use testlake_redact::{Blob, Redacted};
+
+use crate::schema::{self, Kind, Row, Source};
+
+const SECONDS_PER_DAY: i64 = 86_400;
+const YEAR_2000: i64 = 946_684_800;
+
+/// A Kafka message that could not be read. It holds nothing of the content.
+#[derive(Debug, Default)]
+pub struct Reject {
+    pub topic: String,
+    pub partition: i32,
+    pub offset: i64,
+    pub reason: String,
+    pub size_bytes: usize,
+    pub digest: String,
+}
+
+/// Rows of one kind and one day, counted from 1970.
+pub(crate) struct Group {
+    pub(crate) kind: Kind,
+    pub(crate) day: i32,
+    pub(crate) rows: RecordBatch,
+}
+
+/// What a commit stores.
+#[derive(Default)]
+pub struct Rows {
+    pub(crate) groups: Vec<Group>,
+    pub(crate) blobs: Vec<Blob>,
+}
+
+#[derive(Default)]
+pub struct RowsBuilder {
+    groups: BTreeMap<(Kind, i32), Vec<Builder>>,
+    blobs: Vec<Blob>,
+    bytes: usize,
+    nothing: Nothing,
+}
+
+/// The parts that a row's kind does not use.
+type Nothing = Arc<(Run, Attempt, Test, Outcome, Step, Capture, Reject)>;
+
+fn empty_row(nothing: &Nothing) -> Row<'_> {
+    let (run, attempt, test, result, step, capture, reject) = &**nothing;
+    let started_at = Timestamp::now();
+    Row { run, attempt, test, test_id: "", result, step, capture, reject, started_at, time_adjusted: false }
+}
+
+impl RowsBuilder {
+    /// About how much memory the rows take.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.groups.is_empty()
+    }
+
+    /// The lake must already hold what the batch refers to: see [`Lake::check_references`](crate::Lake::check_references).
+    pub fn add(&mut self, mut batch: Redacted) {
+        let blobs = batch.detach_captures(0);
+        self.bytes += blobs.iter().map(|blob| blob.content().len()).sum::<usize>();
+        self.blobs.extend(blobs);
+
+        let nothing = self.nothing.clone();
+        let arrival = empty_row(&nothing);
+        let plausible = YEAR_2000..arrival.started_at.seconds + 366 * SECONDS_PER_DAY;
+        let first_attempt = || batch.attempts().iter().filter_map(|attempt| attempt.started_at).min();
+        let run = Row { run: batch.run(), ..arrival }.at(batch.run().started_at.or_else(first_attempt), &plausible);
+
+        let test_ids: Vec<String> = batch.attempts().iter().map(|attempt| test_id(batch.run(), attempt)).collect();
+        let (mut finished, mut open, mut steps, mut captures) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for (attempt, test_id) in batch.attempts().iter().zip(&test_ids) {
+            let (test, result) = (attempt.test.as_ref().unwrap_or(run.test), attempt.result.as_ref().unwrap_or(run.result));
+            let row = Row { attempt, test, test_id, result, ..run }.at(attempt.started_at, &plausible);
+            if attempt.final_result().is_some() {
+                finished.push(row);
+            } else if !attempt.split {
+                open.push(row);
+            }
+            steps.extend(attempt.steps.iter().map(|step| Row { step, ..row }.at(step.started_at, &plausible)));
+            captures.extend(attempt.captures.iter().map(|capture| Row { capture, ..row }));
+        }
+        // The committer tells the first row of a run from its updates.
+        self.append(Kind::Run, &[run]);
+        self.append(Kind::Attempt, &finished);
+        self.append(Kind::OpenAttempt, &open);
+        self.append(Kind::Step, &steps);
+        self.append(Kind::Capture, &captures);
+    }
+
+    pub fn reject(&mut self, reject: &Reject) {
+        let nothing = self.nothing.clone();
+        self.append(Kind::Reject, &[Row { reject, ..empty_row(&nothing) }]);
+    }
+
+    /// Takes what was added, and leaves the builder empty.
+    pub fn finish(&mut self) -> Rows {
+        let Self { groups, blobs, .. } = std::mem::take(self);
+        let group = |((kind, day), builders): ((Kind, i32), Vec<Builder>)| {
+            let columns = builders.into_iter().map(Builder::finish).collect();
+            Group { kind, day, rows: RecordBatch::try_new(kind.schema(), columns).expect("one list gives both") }
+        };
+        Rows { groups: groups.into_iter().map(group).collect(), blobs }
+    }
+
+    fn append(&mut self, kind: Kind, rows: &[Row<'_>]) {
+        for rows in rows.chunk_by(|one, next| one.day() == next.day()) {
+            let new_builders = || kind.columns().into_iter().map(|(_, source)| Builder::new(source)).collect();
+            for builder in self.groups.entry((kind, rows[0].day())).or_insert_with(new_builders) {
+                self.bytes += builder.append(rows);
+            }
+        }
+    }
+}
+
+impl Row<'_> {
+    /// This row at `time`, if that is given and plausible.
+    fn at(self, time: Option<Timestamp>, plausible_seconds: &Range<i64>) -> Self {
+        match time {
+            Some(time) if plausible_seconds.contains(&time.seconds) => {
+                Self { started_at: Timestamp::from_micros(time.micros()), time_adjusted: false, ..self }
+            }
+            Some(_) => Self { time_adjusted: true, ..self },
+            None => self,
+        }
+    }
+
+    fn day(&self) -> i32 {
+        (self.started_at.seconds / SECONDS_PER_DAY) as i32
+    }
+}
+
+/// One column as it grows. An empty text, list or map is null.
+enum Builder {
+    Text(StringBuilder, for<'a> fn(&Row<'a>) -> &'a str),
+    Texts(ListBuilder<StringBuilder>, for<'a> fn(&Row<'a>) -> &'a [String]),
+    Json(StringBuilder, for<'a> fn(&Row<'a>) -> &'a BTreeMap<String, String>),
+    Integer(Int64Builder, fn(&Row<'_>) -> Option<i64>),
+    Float(Float64Builder, fn(&Row<'_>) -> Option<f64>),
+    Flag(BooleanBuilder, fn(&Row<'_>) -> bool),
+    Time(TimestampMicrosecondBuilder, fn(&Row<'_>) -> Option<Timestamp>),
+}
+
+impl Builder {
+    /// Without room to start with: a batch of old runs can touch thousands of days.
+    fn new(source: Source) -> Self {
+        let texts = || StringBuilder::with_capacity(0, 0);
+        match source {
+            Source::Text(read) => Self::Text(texts(), read),
+            Source::Texts(read) => Self::Texts(ListBuilder::with_capacity(texts(), 0).with_field(schema::list_element()), read),
+            Source::Json(read) => Self::Json(texts(), read),
+            Source::Integer(read) => Self::Integer(Int64Builder::with_capacity(0), read),
+            Source::Float(read) => Self::Float(Float64Builder::with_capacity(0), read),
+            Source::Flag(read) => Self::Flag(BooleanBuilder::with_capacity(0), read),
+            Source::Time(read) => Self::Time(TimestampMicrosecondBuilder::with_capacity(0).with_timezone(schema::UTC), read),
+        }
+    }
+
+    /// Returns the bytes that the rows added.
+    fn append(&mut self, rows: &[Row<'_>]) -> usize {
+        let mut bytes = rows.len() * 6;
+        let mut push = |column: &mut StringBuilder, text: &str| {
+            bytes += text.len();
+            column.append_option((!text.is_empty()).then_some(text));
+        };
+        match self {
+            Self::Text(column, read) => rows.iter().for_each(|row| push(column, read(row))),
+            Self::Texts(column, read) => {
+                for texts in rows.iter().map(|row| read(row)) {
+                    texts.iter().filter(|text| !text.is_empty()).for_each(|text| push(column.values(), text));
+                    column.append(!texts.is_empty());
+                }
+            }
+            Self::Json(column, read) => {
+                for map in rows.iter().map(|row| read(row)) {
+                    let json = if map.is_empty() { None } else { serde_json::to_string(map).ok() };
+                    push(column, json.as_deref().unwrap_or_default());
+                }
+            }
+            Self::Integer(column, read) => column.extend(rows.iter().map(|row| read(row))),
+            Self::Float(column, read) => column.extend(rows.iter().map(|row| read(row))),
+            Self::Flag(column, read) => rows.iter().for_each(|row| column.append_value(read(row))),
+            Self::Time(column, read) => column.extend(rows.iter().map(|row| read(row).map(Timestamp::micros))),
+        }
+        bytes
+    }
+
+    fn finish(self) -> ArrayRef {
+        match self {
+            Self::Text(mut column, _) | Self::Json(mut column, _) => Arc::new(column.finish()),
+            Self::Texts(mut column, _) => Arc::new(column.finish()),
+            Self::Integer(mut column, _) => Arc::new(column.finish()),
+            Self::Float(mut column, _) => Arc::new(column.finish()),
+            Self::Flag(mut column, _) => Arc::new(column.finish()),
+            Self::Time(mut column, _) => Arc::new(column.finish()),
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! The keys of stored rows, for the runs that are being written to. Those of other runs are read back on demand.
+
+use std::collections::BTreeSet;
+
+use foldhash::{HashMap, HashSet};
+use futures::{StreamExt, TryStreamExt};
+
+use crate::keys::{self, Key, Keys, Scope};
+use crate::{Kind, LakeError, Snapshot, Store, files};
+
+/// About 50 MiB. The runs of the latest commit are kept even beyond it.
+const MAX_KEYS: usize = 1_500_000;
+/// What an entry costs, counted in keys.
+const SCOPE_OVERHEAD: usize = 4;
+const CONCURRENT_READS: usize = 4;
+
+#[derive(Default)]
+pub(crate) struct Seen {
+    scopes: HashMap<Scope, Known>,
+}
+
+#[derive(Default)]
+struct Known {
+    keys: HashSet<Key>,
+    /// The keys are those of this many commits.
+    commits: u64,
+}
+
+impl Seen {
+    pub(crate) fn keys(&self, scope: Scope) -> Option<&HashSet<Key>> {
+        self.scopes.get(&scope).map(|known| &known.keys)
+    }
+
+    /// Brings the keys of `scopes` up to `snapshot`.
+    pub(crate) async fn catch_up(&mut self, store: &Store, snapshot: &Snapshot, scopes: &BTreeSet<Scope>) -> Result<(), LakeError> {
+        let mut behind: Vec<(u32, u64)> = Vec::new();
+        for scope in scopes {
+            behind.push((keys::tag(*scope), self.scopes.entry(*scope).or_default().commits));
+        }
+        behind.retain(|(_, commits)| *commits < snapshot.commits);
+        let mut unread = Vec::new();
+        for file in snapshot.files().filter(|file| file.kind != Kind::Reject) {
+            if behind.iter().any(|(tag, commits)| file.version >= *commits && file.may_hold(*tag)) {
+                unread.push(files::read_keys(store.clone(), file.clone()));
+            }
+        }
+        let mut reads = futures::stream::iter(unread).buffer_unordered(CONCURRENT_READS);
+        while let Some((kind, batches)) = reads.try_next().await? {
+            for keys in &batches {
+                self.add_stored(kind, keys, scopes);
+            }
+        }
+        self.advance(scopes, snapshot.commits, HashMap::default());
+        Ok(())
+    }
+
+    fn add_stored(&mut self, kind: Kind, keys: &Keys, scopes: &BTreeSet<Scope>) {
+        for stretch in &keys.stretches {
+            if kind == Kind::Run && scopes.contains(&stretch.run_scope) {
+                self.scopes.entry(stretch.run_scope).or_default().keys.insert(stretch.run_key);
+            }
+            if scopes.contains(&stretch.scope) {
+                let known = &mut self.scopes.entry(stretch.scope).or_default().keys;
+                known.extend(&keys.rows[stretch.rows.clone()]);
+                known.extend(keys.identities.get(stretch.rows.clone()).unwrap_or_default());
+            }
+        }
+    }
+
+    /// Records that `added` is all that `scopes` gained up to this many commits.
+    pub(crate) fn advance(&mut self, scopes: &BTreeSet<Scope>, commits: u64, mut added: HashMap<Scope, HashSet<Key>>) {
+        for scope in scopes {
+            let known = self.scopes.entry(*scope).or_default();
+            known.commits = commits;
+            match added.remove(scope) {
+                Some(keys) if known.keys.is_empty() => known.keys = keys,
+                keys => known.keys.extend(keys.into_iter().flatten()),
+            }
+        }
+    }
+
+    /// Forgets the runs that have been silent longest.
+    pub(crate) fn trim(&mut self, in_use: &BTreeSet<Scope>) {
+        let size = |known: &Known| known.keys.len() + SCOPE_OVERHEAD;
+        let mut total: usize = self.scopes.values().map(size).sum();
+        if total <= MAX_KEYS {
+            return;
+        }
+        let mut idle: Vec<(u64, Scope)> = self.scopes.iter().map(|(scope, known)| (known.commits, *scope)).collect();
+        idle.retain(|(_, scope)| !in_use.contains(scope));
+        idle.sort_unstable();
+        for (_, scope) in idle {
+            if total <= MAX_KEYS * 3 / 4 {
+                break;
+            }
+            total -= self.scopes.remove(&scope).as_ref().map_or(0, size);
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! The folder or bucket under a lake. An object is written once, and is durable before it is visible.
+
+use std::error::Error;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{self, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::TryStreamExt;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
+use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::prefix::PrefixStore;
+use object_store::{BackoffConfig, ClientConfigKey, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
+use testlake_proto::with_causes;
+use url::Url;
+
+use crate::LakeError;
+
+#[derive(Clone, Debug)]
+pub struct Store {
+    name: String,
+    objects: Arc<dyn ObjectStore>,
+    /// `LocalFileSystem` never syncs, so a folder is written to directly.
+    folder: Option<PathBuf>,
+}
+
+impl Store {
+    /// `location` is a folder that exists, or a bucket's URL. A request that gets no answer fails after `timeout`.
+    pub fn open(location: &str, timeout: Duration) -> Result<Self, LakeError> {
+        let refused = |cause: &dyn Error| LakeError::Location(format!("cannot open the lake {location}: {cause}"));
+        let Some(folder) = folder_of(location) else {
+            let url = Url::parse(location).map_err(|cause| refused(&cause))?;
+            let prefix = Path::from_url_path(url.path()).map_err(|cause| refused(&cause))?;
+            let bucket = bucket(&url, timeout).map_err(|cause| refused(&*cause))?;
+            return Ok(Self::new(location, Arc::new(PrefixStore::new(bucket, prefix))));
+        };
+        if !folder.is_dir() {
+            let hint = "run `testlake ingest` first, or name a lake with --lake or a server with --server";
+            return Err(LakeError::Location(format!("there is no lake at {location}; {hint}")));
+        }
+        let objects = LocalFileSystem::new_with_prefix(&folder).map_err(|cause| refused(&cause))?;
+        let folder = path::absolute(folder).map_err(|cause| refused(&cause))?;
+        Ok(Self { folder: Some(folder), ..Self::new(location, Arc::new(objects)) })
+    }
+
+    /// As [`Store::open`], but makes a missing folder.
+    pub fn open_or_create(location: &str, timeout: Duration) -> Result<Self, LakeError> {
+        if let Some(folder) = folder_of(location) {
+            path::absolute(folder)
+                .and_then(|folder| create_folder(&folder))
+                .map_err(|cause| LakeError::Location(format!("cannot create the lake {location}: {cause}")))?;
+        }
+        Self::open(location, timeout)
+    }
+
+    pub(crate) fn new(name: &str, objects: Arc<dyn ObjectStore>) -> Self {
+        Self { name: name.to_owned(), objects, folder: None }
+    }
+
+    /// For reading.
+    pub fn objects(&self) -> &Arc<dyn ObjectStore> {
+        &self.objects
+    }
+
+    pub(crate) fn unavailable(&self, cause: &dyn Error) -> LakeError {
+        LakeError::Unavailable { lake: self.name.clone(), cause: with_causes(cause) }
+    }
+
+    pub(crate) async fn read(&self, path: &Path) -> Result<Option<Bytes>, LakeError> {
+        match async { self.objects.get(path).await?.bytes().await }.await {
+            Ok(content) => Ok(Some(content)),
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(cause) => Err(self.unavailable(&cause)),
+        }
+    }
+
+    pub(crate) async fn exists(&self, path: &Path) -> Result<bool, LakeError> {
+        match self.objects.head(path).await {
+            Ok(_) => Ok(true),
+            Err(object_store::Error::NotFound { .. }) => Ok(false),
+            Err(cause) => Err(self.unavailable(&cause)),
+        }
+    }
+
+    pub(crate) async fn list(&self, folder: &Path) -> Result<Vec<Path>, LakeError> {
+        let paths = self.objects.list(Some(folder)).map_ok(|object| object.location).try_collect();
+        paths.await.map_err(|cause| self.unavailable(&cause))
+    }
+
+    /// Writes unless `path` is taken. `false` does not prove that it is, nor that another writer took it.
+    pub(crate) async fn create(&self, path: &Path, content: Bytes) -> Result<bool, LakeError> {
+        self.write(path, content, PutMode::Create).await
+    }
+
+    pub(crate) async fn overwrite(&self, path: &Path, content: Bytes) -> Result<(), LakeError> {
+        self.write(path, content, PutMode::Overwrite).await.map(drop)
+    }
+
+    /// For a file that no commit names. One that stays behind is harmless.
+    pub(crate) async fn discard(&self, path: &Path) {
+        if let Err(error) = self.objects.delete(path).await {
+            tracing::debug!(%path, %error, "an unused file was not deleted");
+        }
+    }
+
+    async fn write(&self, path: &Path, content: Bytes, mode: PutMode) -> Result<bool, LakeError> {
+        let Some(folder) = &self.folder else {
+            return match self.objects.put_opts(path, content.into(), mode.into()).await {
+                Ok(_) => Ok(true),
+                Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+                Err(cause) => Err(self.unavailable(&cause)),
+            };
+        };
+        let file = folder.join(path.as_ref());
+        let written = tokio::task::spawn_blocking(move || write_synced(&file, &content, &mode)).await;
+        written.map_err(io::Error::from).flatten().map_err(|cause| self.unavailable(&cause))
+    }
+}
+
+fn folder_of(location: &str) -> Option<PathBuf> {
+    match location.split_once("://") {
+        None => Some(location.into()),
+        Some(("file", _)) => Url::parse(location).ok()?.to_file_path().ok(),
+        Some(_) => None,
+    }
+}
+
+fn bucket(url: &Url, timeout: Duration) -> Result<Arc<dyn ObjectStore>, Box<dyn Error>> {
+    let backoff = BackoffConfig { max_backoff: timeout / 8, init_backoff: timeout / 300, base: 2.0 };
+    let retry = RetryConfig { backoff, max_retries: 10, retry_timeout: timeout };
+    let (key, timeout) = (ClientConfigKey::Timeout, format!("{}ms", timeout.as_millis()));
+    let url = url.as_str();
+    Ok(match url.split_once(':').unwrap_or_default().0 {
+        "s3" => {
+            let builder = AmazonS3Builder::from_env().with_url(url).with_retry(retry);
+            Arc::new(builder.with_config(AmazonS3ConfigKey::Client(key), timeout).build()?)
+        }
+        "gs" => {
+            let builder = GoogleCloudStorageBuilder::from_env().with_url(url).with_retry(retry);
+            Arc::new(builder.with_config(GoogleConfigKey::Client(key), timeout).build()?)
+        }
+        "az" => {
+            let builder = MicrosoftAzureBuilder::from_env().with_url(url).with_retry(retry);
+            Arc::new(builder.with_config(AzureConfigKey::Client(key), timeout).build()?)
+        }
+        _ => return Err("a lake is a folder, or an s3://, gs:// or az:// URL; a server's URL goes in --server".into()),
+    })
+}
+
+fn write_synced(file: &path::Path, content: &[u8], mode: &PutMode) -> io::Result<bool> {
+    let folder = file.parent().unwrap_or(file);
+    create_folder(folder)?;
+    // `File::create_new` gives the usual permissions, where a temporary file would be private.
+    let mut staged = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
+    staged.write_all(content)?;
+    staged.as_file().sync_all()?;
+    let placed = if *mode == PutMode::Create { staged.persist_noclobber(file) } else { staged.persist(file) };
+    // Also when the name is taken: its writer may not have synced the folder yet.
+    File::open(folder)?.sync_all()?;
+    match placed {
+        Ok(_) => Ok(true),
+        Err(refusal) if refusal.error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+        Err(refusal) => Err(refusal.error),
+    }
+}
+
+fn create_folder(folder: &path::Path) -> io::Result<()> {
+    let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
+    create_folder(parent)?;
+    fs::create_dir_all(folder)?;
+    File::open(parent)?.sync_all()
+}
