@@ -3,16 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use arrow::array::{BooleanArray, RecordBatch};
-use arrow::compute::filter_record_batch;
-use arrow::error::ArrowError;
 use bytes::Bytes;
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use futures::{StreamExt, TryStreamExt};
 use testlake_proto::Timestamp;
 
+use crate::duplicates::{self, Fate, Keyed};
 use crate::files::{self, Draft};
-use crate::keys::{self, Key, Keys, Scope};
+use crate::keys::{self, Keys, Scope};
 use crate::log::{self, Action, Add, Txn};
 use crate::rows::Group;
 use crate::seen::Seen;
@@ -45,21 +43,6 @@ pub struct Committer {
     seen: Seen,
 }
 
-/// What happens to one row.
-#[derive(Clone, Copy, PartialEq)]
-enum Fate {
-    Duplicate,
-    Stored,
-    /// Stored, though its run or attempt already has a different row.
-    Further,
-}
-
-struct Keyed {
-    part: usize,
-    group: Group,
-    keys: Keys,
-}
-
 impl Committer {
     pub fn new(lake: Lake, metrics: Metrics) -> Self {
         Self { lake, metrics, seen: Seen::default() }
@@ -77,9 +60,9 @@ impl Committer {
         let keyed = tokio::task::spawn_blocking(move || groups.into_iter().map(with_keys).collect::<Vec<_>>());
         // Before any row refers to them.
         self.lake.write_captures(blobs).await?;
-        let groups = keyed.await.map_err(LakeError::encoding)?;
+        let mut groups = keyed.await.map_err(LakeError::encoding)?;
 
-        let fates = self.commit_fresh_rows(&groups, advances).await?;
+        let fates = self.commit_fresh_rows(&mut groups, advances).await?;
         for (Keyed { part, group, .. }, fates) in groups.iter().zip(fates) {
             let duplicates = fates.iter().filter(|fate| **fate == Fate::Duplicate).count() as u64;
             let stored = fates.len() as u64 - duplicates;
@@ -96,11 +79,11 @@ impl Committer {
         Ok(tallies)
     }
 
-    async fn commit_fresh_rows(&mut self, groups: &[Keyed], advances: &[Advance]) -> Result<Vec<Vec<Fate>>, LakeError> {
-        let stretches = groups.iter().flat_map(|keyed| &keyed.keys.stretches);
-        let scopes: BTreeSet<Scope> = stretches.flat_map(|stretch| [stretch.scope, stretch.run_scope]).collect();
+    async fn commit_fresh_rows(&mut self, groups: &mut [Keyed], advances: &[Advance]) -> Result<Vec<Vec<Fate>>, LakeError> {
         let (mut written_for, mut written) = (Vec::new(), Vec::new());
         loop {
+        let stretches = groups.iter().flat_map(|keyed| &keyed.keys.stretches);
+        let scopes: BTreeSet<Scope> = stretches.flat_map(|stretch| [stretch.scope, stretch.run_scope]).collect();
             let snapshot = self.lake.snapshot().await?;
             if let Some(moved) = advances.iter().find(|advance| snapshot.offset(&advance.partition) != advance.from) {
                 self.discard(&written).await;
@@ -109,9 +92,13 @@ impl Committer {
             self.seen.catch_up(&self.lake.store, &snapshot, &scopes).await?;
             let version = snapshot.commits;
             drop(snapshot);
+            if duplicates::send_home(&self.seen, groups).map_err(LakeError::encoding)? {
+                written_for.clear();
+                continue;
+            }
 
             let mut added = HashMap::default();
-            let fates: Vec<Vec<Fate>> = groups.iter().map(|keyed| self.judge(keyed, &mut added)).collect();
+            let fates: Vec<Vec<Fate>> = groups.iter().map(|keyed| duplicates::judge(&self.seen, keyed, &mut added)).collect();
             // Another writer's commit seldom changes which rows are fresh, so the files usually stand.
             if fates != written_for {
                 self.discard(&written).await;
@@ -126,6 +113,7 @@ impl Committer {
             let actions = actions(version, &written, advances);
             if self.claim(version, log::encode(&actions)?.into()).await? {
                 self.seen.advance(&scopes, version + 1, added);
+                groups.iter().flat_map(|keyed| &keyed.keys.stretches).for_each(|stretch| self.seen.note_home(stretch));
                 self.seen.trim(&scopes);
                 let snapshot = self.lake.learn(version, actions).await?;
                 if version > 0
@@ -141,37 +129,11 @@ impl Committer {
         }
     }
 
-    /// Also notes in `added` the keys that the commit will add.
-    fn judge(&self, Keyed { group, keys, .. }: &Keyed, added: &mut HashMap<Scope, HashSet<Key>>) -> Vec<Fate> {
-        let mut fates = vec![Fate::Stored; group.rows.num_rows()];
-        for stretch in &keys.stretches {
-            let (stored, adding) = (self.seen.keys(stretch.scope), added.entry(stretch.scope).or_default());
-            adding.reserve(stretch.rows.len());
-            let mut is_new = |key: Key| !stored.is_some_and(|stored| stored.contains(&key)) && adding.insert(key);
-            for row in stretch.rows.clone() {
-                if !is_new(keys.rows[row]) {
-                    fates[row] = Fate::Duplicate;
-                } else if keys.identities.get(row).is_some_and(|identity| !is_new(*identity)) {
-                    fates[row] = Fate::Further;
-                }
-            }
-            if group.kind == Kind::Run {
-                let is_stored = self.seen.keys(stretch.run_scope).is_some_and(|stored| stored.contains(&stretch.run_key));
-                for fate in fates[stretch.rows.clone()].iter_mut().filter(|fate| **fate == Fate::Stored) {
-                    if is_stored || !added.entry(stretch.run_scope).or_default().insert(stretch.run_key) {
-                        *fate = Fate::Further;
-                    }
-                }
-            }
-        }
-        fates
-    }
-
     async fn write_files(&self, groups: &[Keyed], fates: &[Vec<Fate>]) -> Result<Vec<Add>, LakeError> {
         let mut drafts: BTreeMap<(Kind, i32), Draft> = BTreeMap::new();
         for (Keyed { group, keys, .. }, fates) in groups.iter().zip(fates) {
             for wanted in [Fate::Stored, Fate::Further].into_iter().filter(|wanted| fates.contains(wanted)) {
-                let (kind, rows) = rows_with_fate(group, fates, wanted).map_err(LakeError::encoding)?;
+                let (kind, rows) = duplicates::rows_with_fate(group, fates, wanted).map_err(LakeError::encoding)?;
                 let draft = drafts.entry((kind, group.day)).or_default();
                 draft.batches.push(rows);
                 let stretches = keys.stretches.iter().filter(|stretch| fates[stretch.rows.clone()].contains(&wanted));
@@ -203,19 +165,6 @@ impl Committer {
         for add in unused {
             self.lake.store.discard(&files::path_of(add)).await;
         }
-    }
-}
-
-fn rows_with_fate(group: &Group, fates: &[Fate], wanted: Fate) -> Result<(Kind, RecordBatch), ArrowError> {
-    let rows = filter_record_batch(&group.rows, &fates.iter().map(|fate| Some(*fate == wanted)).collect())?;
-    match (group.kind, wanted) {
-        (Kind::Run, Fate::Further) => Ok((Kind::RunUpdate, rows)),
-        (Kind::Attempt, Fate::Further) => {
-            let mut columns = rows.columns().to_vec();
-            columns[rows.schema().index_of("conflict")?] = std::sync::Arc::new(BooleanArray::from(vec![true; rows.num_rows()]));
-            Ok((Kind::Attempt, RecordBatch::try_new(rows.schema(), columns)?))
-        }
-        (kind, _) => Ok((kind, rows)),
     }
 }
 

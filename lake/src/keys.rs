@@ -32,6 +32,8 @@ pub(crate) struct Stretch {
     /// Where the run itself is, under `run_key`.
     pub(crate) run_scope: Scope,
     pub(crate) run_key: Key,
+    /// For a report that named no run: its key, and the run that it was put in.
+    pub(crate) home: Option<(Key, String)>,
 }
 
 #[derive(Default)]
@@ -86,12 +88,14 @@ impl Keys {
                 let (run_scope, run_key) = (xxh3_64(run_id.as_bytes()), xxh3_128(&bytes));
                 let is_derived = source.starts_with(DERIVED_SOURCE);
                 bytes.clear();
-                let run_id = if is_derived { "" } else { run_id };
-                [project, package, run_id, source].iter().for_each(|text| push_text(&mut bytes, text));
-                bytes = xxh3_128(&bytes).to_le_bytes().into();
+                let place = [project, package, if is_derived { "" } else { run_id }, source];
+                place.iter().for_each(|text| push_text(&mut bytes, text));
+                let place_key = xxh3_128(&bytes);
+                bytes = place_key.to_le_bytes().into();
                 place_bytes = bytes.len();
                 let scope = if is_derived { xxh3_64(source.as_bytes()) } else { run_scope };
-                keys.stretches.push(Stretch { rows: row..row, scope, run_scope, run_key });
+                let home = is_derived.then(|| (place_key, run_id.to_owned()));
+                keys.stretches.push(Stretch { rows: row..row, scope, run_scope, run_key, home });
             }
             if let Some(stretch) = keys.stretches.last_mut() {
                 stretch.rows.end = row + 1;

@@ -7,6 +7,7 @@
 mod captures;
 mod checkpoint;
 mod commit;
+mod duplicates;
 mod error;
 mod files;
 mod keys;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use foldhash::{HashMap, HashSet};
 use futures::{StreamExt, TryStreamExt};
 
-use crate::keys::{self, Key, Keys, Scope};
+use crate::keys::{self, Key, Keys, Scope, Stretch};
 use crate::{Kind, LakeError, Snapshot, Store, files};
 
 /// About 50 MiB. The runs of the latest commit are kept even beyond it.
@@ -22,6 +22,8 @@ pub(crate) struct Seen {
 #[derive(Default)]
 struct Known {
     keys: HashSet<Key>,
+    /// The run of each report in this scope that named none.
+    homes: HashMap<Key, String>,
     /// The keys are those of this many commits.
     commits: u64,
 }
@@ -29,6 +31,17 @@ struct Known {
 impl Seen {
     pub(crate) fn keys(&self, scope: Scope) -> Option<&HashSet<Key>> {
         self.scopes.get(&scope).map(|known| &known.keys)
+    }
+
+    /// The run that a report which named none was first stored in.
+    pub(crate) fn home(&self, scope: Scope, report: Key) -> Option<&String> {
+        self.scopes.get(&scope)?.homes.get(&report)
+    }
+
+    pub(crate) fn note_home(&mut self, stretch: &Stretch) {
+        if let Some((report, run_id)) = &stretch.home {
+            self.scopes.entry(stretch.scope).or_default().homes.entry(*report).or_insert_with(|| run_id.clone());
+        }
     }
 
     /// Brings the keys of `scopes` up to `snapshot`.
@@ -60,6 +73,7 @@ impl Seen {
                 self.scopes.entry(stretch.run_scope).or_default().keys.insert(stretch.run_key);
             }
             if scopes.contains(&stretch.scope) {
+                self.note_home(stretch);
                 let known = &mut self.scopes.entry(stretch.scope).or_default().keys;
                 known.extend(&keys.rows[stretch.rows.clone()]);
                 known.extend(keys.identities.get(stretch.rows.clone()).unwrap_or_default());

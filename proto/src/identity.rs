@@ -56,7 +56,7 @@ mod tests {
 
     #[test]
     fn stored_ids_never_change() {
-        assert_eq!(id("checkout", "", "cart", "adds"), "PIN");
+        assert_eq!(id("checkout", "", "cart", "adds"), "8ab5e888f35ec657e920f5fc");
     }
 
     #[test]

@@ -1,0 +1,101 @@
+//! Which rows of a commit are new to the lake.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray};
+use arrow::compute::filter_record_batch;
+use arrow::error::ArrowError;
+use foldhash::{HashMap, HashSet};
+
+use crate::Kind;
+use crate::keys::{Key, Keys, Scope};
+use crate::rows::Group;
+use crate::seen::Seen;
+
+/// What happens to one row.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Fate {
+    Duplicate,
+    Stored,
+    /// Stored, though its run or attempt already has a different row.
+    Further,
+}
+
+pub(crate) struct Keyed {
+    /// Which of the commit's callers sent it.
+    pub(crate) part: usize,
+    pub(crate) group: Group,
+    pub(crate) keys: Keys,
+}
+
+/// Moves the rows of a report that named no run to the run where its first rows went, and tells whether any moved.
+/// Such a run's id depends on the files beside the report, which change while the report is still being written.
+pub(crate) fn send_home(seen: &Seen, groups: &mut [Keyed]) -> Result<bool, ArrowError> {
+    let mut homes: HashMap<Key, String> = HashMap::default();
+    let mut has_moved = false;
+    for Keyed { group, keys, .. } in groups {
+        let mut moves = Vec::new();
+        for stretch in &keys.stretches {
+            let Some((report, run_id)) = &stretch.home else { continue };
+            let home = homes.entry(*report).or_insert_with(|| seen.home(stretch.scope, *report).unwrap_or(run_id).clone());
+            if home != run_id {
+                moves.push((stretch.rows.clone(), home.clone()));
+            }
+        }
+        if moves.is_empty() {
+            continue;
+        }
+        let mut run_ids: Vec<_> = group.rows["run_id"].as_string::<i32>().iter().collect();
+        for (rows, home) in &moves {
+            run_ids[rows.clone()].fill(Some(home));
+        }
+        group.rows = with_column(&group.rows, "run_id", Arc::new(StringArray::from(run_ids)))?;
+        *keys = Keys::of(group.kind, &group.rows);
+        has_moved = true;
+    }
+    Ok(has_moved)
+}
+
+    /// Also notes in `added` the keys that the commit will add.
+    pub(crate) fn judge(seen: &Seen, Keyed { group, keys, .. }: &Keyed, added: &mut HashMap<Scope, HashSet<Key>>) -> Vec<Fate> {
+        let mut fates = vec![Fate::Stored; group.rows.num_rows()];
+        for stretch in &keys.stretches {
+            let (stored, adding) = (seen.keys(stretch.scope), added.entry(stretch.scope).or_default());
+            adding.reserve(stretch.rows.len());
+            let mut is_new = |key: Key| !stored.is_some_and(|stored| stored.contains(&key)) && adding.insert(key);
+            for row in stretch.rows.clone() {
+                if !is_new(keys.rows[row]) {
+                    fates[row] = Fate::Duplicate;
+                } else if keys.identities.get(row).is_some_and(|identity| !is_new(*identity)) {
+                    fates[row] = Fate::Further;
+                }
+            }
+            if group.kind == Kind::Run {
+                let is_stored = seen.keys(stretch.run_scope).is_some_and(|stored| stored.contains(&stretch.run_key));
+                for fate in fates[stretch.rows.clone()].iter_mut().filter(|fate| **fate == Fate::Stored) {
+                    if is_stored || !added.entry(stretch.run_scope).or_default().insert(stretch.run_key) {
+                        *fate = Fate::Further;
+                    }
+                }
+            }
+        }
+        fates
+    }
+
+pub(crate) fn rows_with_fate(group: &Group, fates: &[Fate], wanted: Fate) -> Result<(Kind, RecordBatch), ArrowError> {
+    let rows = filter_record_batch(&group.rows, &fates.iter().map(|fate| Some(*fate == wanted)).collect())?;
+    match (group.kind, wanted) {
+        (Kind::Run, Fate::Further) => Ok((Kind::RunUpdate, rows)),
+        (Kind::Attempt, Fate::Further) => {
+            let conflicts = Arc::new(BooleanArray::from(vec![true; rows.num_rows()]));
+            Ok((Kind::Attempt, with_column(&rows, "conflict", conflicts)?))
+        }
+        (kind, _) => Ok((kind, rows)),
+    }
+}
+
+fn with_column(rows: &RecordBatch, name: &str, column: ArrayRef) -> Result<RecordBatch, ArrowError> {
+    let mut columns = rows.columns().to_vec();
+    columns[rows.schema().index_of(name)?] = column;
+    RecordBatch::try_new(rows.schema(), columns)
+}
