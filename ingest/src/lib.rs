@@ -1,0 +1,19 @@
+//! The way in: importers for report files, the live stream of a reporter, the HTTP gateway, and the publisher.
+//!
+//! Everything is redacted before it leaves this process. A call that returns `Ok` has made its events durable,
+//! in the lake or in Kafka. No error repeats a report's content.
+
+mod formats;
+mod gateway;
+mod import;
+mod labels;
+mod live;
+mod send;
+mod summary;
+
+pub use gateway::gateway_routes;
+pub use import::{Importer, Limits};
+pub use labels::{Labels, Surroundings};
+pub use live::{Spool, follow_live};
+pub use send::{Destination, GatewayClient, Publisher, Upload};
+pub use summary::Summary;

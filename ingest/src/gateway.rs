@@ -1,0 +1,100 @@
+//! `POST /v1/events` and `POST /v1/reports`. A success means that the events are durable.
+
+use std::io;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use axum::body::{Body, Bytes};
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
+use axum::http::{HeaderMap, header};
+use axum::routing::post;
+use axum::{Json, Router};
+use futures::TryStreamExt;
+use testlake_proto::{Batch, Problem, ProblemKind};
+use testlake_redact::{Recall, Redactor};
+use tokio::sync::Semaphore;
+use tokio_util::io::{StreamReader, SyncIoBridge};
+
+use crate::import::hash;
+use crate::{Destination, Importer, Labels, Limits, Summary, Surroundings, formats};
+
+/// Room for the largest capture, in base64.
+const MAX_EVENTS_BYTES: usize = 400 << 20;
+const REDACTORS: usize = 8;
+/// Further requests wait, unread.
+const CONCURRENT_REQUESTS: usize = 64;
+
+struct Gateway {
+    destination: Destination,
+    limits: Limits,
+    /// A run always meets the same one, which remembers the secrets of its earlier fragments.
+    redactors: [Mutex<Redactor>; REDACTORS],
+    admission: Semaphore,
+}
+
+pub fn gateway_routes(destination: Destination, limits: Limits) -> Router {
+    let redactors = std::array::from_fn(|_| Mutex::new(Redactor::new(Recall::LiveRuns)));
+    let gateway = Gateway { destination, limits, redactors, admission: Semaphore::new(CONCURRENT_REQUESTS) };
+    Router::new().route("/v1/events", post(events)).route("/v1/reports", post(reports)).with_state(Arc::new(gateway))
+}
+
+async fn events(State(gateway): State<Arc<Gateway>>, headers: HeaderMap, body: Body) -> Result<Json<Summary>, Problem> {
+    let _turn = gateway.admission.acquire().await;
+    let too_large = || ProblemKind::TooLarge.because(format!("the body was cut off, or is over {} MiB", MAX_EVENTS_BYTES >> 20));
+    let text_of = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    if text_of(header::CONTENT_LENGTH).parse().is_ok_and(|bytes: usize| bytes > MAX_EVENTS_BYTES) {
+        return Err(too_large());
+    }
+    let is_protobuf = text_of(header::CONTENT_TYPE).contains("protobuf");
+    let body = axum::body::to_bytes(body, MAX_EVENTS_BYTES).await.map_err(|_| too_large())?;
+    let gateway = gateway.clone();
+    blocking(move || {
+        let (mut summary, mut upload) = (Summary::default(), gateway.destination.upload());
+        // All are read before any is sent, so a refusal means that nothing was stored.
+        for batch in decode(body, is_protobuf).map_err(|cause| ProblemKind::BadInput.because(cause))? {
+            let shard = batch.run.as_ref().map_or(0, |run| hash(&[&run.id]) as usize % REDACTORS);
+            let batch = gateway.redactors[shard].lock().unwrap_or_else(PoisonError::into_inner).redact(batch);
+            summary.count(&batch);
+            upload.send(batch)?;
+        }
+        summary.duplicates = upload.flush()?;
+        Ok(summary)
+    })
+    .await
+}
+
+fn decode(body: Bytes, is_protobuf: bool) -> Result<Vec<Batch>, String> {
+    if is_protobuf {
+        return Ok(vec![Batch::from_protobuf(body).map_err(|cause| cause.to_string())?]);
+    }
+    let mut batches = Vec::new();
+    for batch in formats::native_batches(formats::decompressed(io::Cursor::new(body)).map_err(|cause| cause.to_string())?) {
+        let (line, batch) = batch.map_err(|cause| cause.to_string())?;
+        batches.push(batch.validated().map_err(|cause| format!("line {line}: {cause}"))?);
+    }
+    if batches.is_empty() { Err("the body holds no batch".into()) } else { Ok(batches) }
+}
+
+async fn reports(
+    State(gateway): State<Arc<Gateway>>,
+    labels: Result<Query<Labels>, QueryRejection>,
+    body: Body,
+) -> Result<Json<Summary>, Problem> {
+    let Query(labels) = labels.map_err(|refusal| ProblemKind::BadInput.because(refusal.body_text()))?;
+    let _turn = gateway.admission.acquire().await;
+    let body = SyncIoBridge::new(StreamReader::new(body.into_data_stream().map_err(io::Error::other)));
+    let mut importer = Importer::new(gateway.destination.upload(), labels, Surroundings::default(), gateway.limits);
+    blocking(move || {
+        importer.import_stream("the body", body)?;
+        let summary = importer.finish()?;
+        let Some(first) = summary.failures.first() else { return Ok(summary) };
+        let details: Vec<&str> = summary.failures.iter().map(|failure| failure.detail.as_str()).collect();
+        Err(first.kind.because(details.join("\n")))
+    })
+    .await
+}
+
+async fn blocking(work: impl FnOnce() -> Result<Summary, Problem> + Send + 'static) -> Result<Json<Summary>, Problem> {
+    let panicked = |_| ProblemKind::Internal.because("the request failed; the server's log says where");
+    tokio::task::spawn_blocking(work).await.map_err(panicked)?.map(Json)
+}

@@ -1,0 +1,221 @@
+//! A reporter's stream. Lines are redacted into a spool as they come and sent from there, so a destination that is
+//! slow or down never holds up the tests.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use prost::Message;
+use testlake_proto::{Batch, Problem, ProblemKind, Run, Timestamp};
+use testlake_redact::{Recall, Redacted, Redactor};
+use tokio::runtime::Handle;
+use uuid::Uuid;
+
+use crate::formats::Lines;
+use crate::labels::fill;
+use crate::{Destination, Labels, Summary, Surroundings};
+
+/// How long events gather before they are spooled and sent.
+const WINDOW: Duration = Duration::from_millis(500);
+const WINDOW_BYTES: usize = 16 << 20;
+const RETRY_PAUSE: Duration = Duration::from_secs(2);
+/// How long the end of a run waits for its destination.
+const LAST_CHANCE: Duration = Duration::from_secs(5);
+const EXTENSION: &str = "ndjson";
+
+/// A folder of redacted batches that have not been delivered. Any number of processes may share one.
+#[derive(Clone)]
+pub struct Spool(pub PathBuf);
+
+impl Spool {
+    /// Sends and deletes what is there now.
+    pub fn send(&self, destination: &Destination) -> Result<Summary, Problem> {
+        let (mut summary, mut upload, mut redactor) = (Summary::default(), destination.upload(), Redactor::new(Recall::Nothing));
+        for paths in self.files().chunks(16) {
+            for path in paths {
+                // Another process may just have sent it.
+                let Ok(file) = File::open(path) else { continue };
+                summary.reports += 1;
+                for line in BufReader::new(file).split(b'\n') {
+                    let batch = Batch::from_json(&line.map_err(|cause| self.unusable(cause))?);
+                    let batch = batch.map_err(|cause| ProblemKind::BadInput.because(format!("{}: {cause}", path.display())))?;
+                    let batch = redactor.redact(batch);
+                    summary.count(&batch);
+                    upload.send(batch)?;
+                }
+            }
+            summary.duplicates += upload.flush()?;
+            for path in paths {
+                fs::remove_file(path).ok();
+            }
+        }
+        Ok(summary)
+    }
+
+    /// Oldest first.
+    fn files(&self) -> Vec<PathBuf> {
+        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.path());
+        let mut paths: Vec<_> = entries.filter(|path| path.extension().is_some_and(|found| found == EXTENSION)).collect();
+        paths.sort();
+        paths
+    }
+
+    fn add(&self, lines: &[u8]) -> Result<(), Problem> {
+        let write = || {
+            fs::create_dir_all(&self.0)?;
+            let mut staged = tempfile::NamedTempFile::new_in(&self.0)?;
+            staged.write_all(lines)?;
+            staged.as_file().sync_all()?;
+            staged.persist(self.0.join(format!("{}.{EXTENSION}", Uuid::now_v7())))?;
+            Ok(())
+        };
+        // A process that ends removes the folder if it is empty, perhaps in between.
+        write().or_else(|_: io::Error| write()).map_err(|cause| self.unusable(cause))
+    }
+
+    fn unusable(&self, cause: io::Error) -> Problem {
+        ProblemKind::Internal.because(format!("cannot use the spool {}: {cause}", self.0.display()))
+    }
+}
+
+/// Follows standard input to its end. What could not be delivered stays in the spool, which is no failure.
+pub fn follow_live(
+    labels: &Labels,
+    surroundings: &Surroundings,
+    spool: &Spool,
+    connect: impl Fn() -> Result<Destination, Problem> + Send + 'static,
+) -> Result<Vec<Problem>, Problem> {
+    let (wake, woken) = mpsc::channel();
+    let (tell_end, ended) = mpsc::channel();
+    let (runtime, senders_spool) = (Handle::current(), spool.clone());
+    thread::spawn(move || {
+        let _context = runtime.enter();
+        tell_end.send(keep_sending(&senders_spool, &woken, connect)).ok();
+    });
+
+    let mut stream = Stream::new(labels, surroundings);
+    let (lines, mut failures) = (read_lines(), Vec::new());
+    let mut is_open = true;
+    while is_open {
+        let (deadline, mut window) = (Instant::now() + WINDOW, Vec::new());
+        while is_open && window.len() < WINDOW_BYTES && Instant::now() < deadline {
+            let batch = match lines.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+                Ok(line) => line.and_then(|batch| stream.take(batch)).map_err(|failure| failures.push(failure)).ok(),
+                Err(RecvTimeoutError::Timeout) => None,
+                Err(RecvTimeoutError::Disconnected) => {
+                    is_open = false;
+                    stream.end(failures.is_empty())
+                }
+            };
+            if let Some(batch) = batch {
+                serde_json::to_writer(&mut window, &batch.into_batch()).map_err(|cause| ProblemKind::Internal.because(cause))?;
+                window.push(b'\n');
+            }
+        }
+        if !window.is_empty() {
+            spool.add(&window)?;
+            wake.send(()).ok();
+        }
+    }
+
+    drop(wake);
+    let no_answer = || Err(ProblemKind::Unavailable.because("the destination is slow to answer"));
+    match ended.recv_timeout(LAST_CHANCE).unwrap_or_else(|_| no_answer()) {
+        Ok(()) => drop(fs::remove_dir(&spool.0)),
+        Err(why) => eprintln!("{why}\nthe rest is in {}; the next run sends it, as does `testlake ingest --spooled`", spool.0.display()),
+    }
+    Ok(failures)
+}
+
+/// Until `woken` closes. Returns the outcome of a last try after that.
+fn keep_sending(spool: &Spool, woken: &Receiver<()>, connect: impl Fn() -> Result<Destination, Problem>) -> Result<(), Problem> {
+    let (mut destination, mut is_last) = (None, false);
+    loop {
+        let connected = destination.take().map_or_else(&connect, Ok);
+        let outcome = connected.and_then(|connected| spool.send(&connected).map(|_| destination = Some(connected)));
+        if is_last {
+            return outcome;
+        }
+        let pause_ends = Instant::now() + RETRY_PAUSE;
+        is_last = loop {
+            match woken.recv_timeout(pause_ends.saturating_duration_since(Instant::now())) {
+                Ok(()) if outcome.is_err() => {}
+                woken => break woken == Err(RecvTimeoutError::Disconnected),
+            }
+        };
+    }
+}
+
+fn read_lines() -> Receiver<Result<Batch, Problem>> {
+    let (batches, received) = mpsc::sync_channel(16);
+    thread::spawn(move || {
+        let mut lines = Lines::new(io::stdin().lock());
+        let refused = |cause: String| ProblemKind::BadInput.because(format!("standard input: {cause}"));
+        while let Some(line) = lines.next_line().transpose() {
+            let is_unreadable = line.is_err();
+            let batch = line.map_err(|cause| cause.to_string()).and_then(|(number, line)| {
+                crate::formats::parse_native(line).map_err(|cause| format!("line {number}: {cause}"))
+            });
+            if batches.send(batch.map_err(refused)).is_err() || is_unreadable {
+                break;
+            }
+        }
+    });
+    received
+}
+
+/// A reporter states its run once, and later only what has changed.
+struct Stream<'a> {
+    labels: &'a Labels,
+    surroundings: &'a Surroundings,
+    redactor: Redactor,
+    run: Option<Run>,
+}
+
+impl<'a> Stream<'a> {
+    fn new(labels: &'a Labels, surroundings: &'a Surroundings) -> Self {
+        let mut redactor = Redactor::new(Recall::EveryRun);
+        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+        redactor.learn_environment(std::env::vars_os().map(|(name, value)| (text(name), text(value))));
+        Self { labels, surroundings, redactor, run: None }
+    }
+
+    fn take(&mut self, mut batch: Batch) -> Result<Redacted, Problem> {
+        let stated = batch.run.take().unwrap_or_default();
+        let mut run = match self.run.take() {
+            Some(mut run) => {
+                run.merge(stated.encode_to_vec().as_slice()).map_err(|cause| ProblemKind::Internal.because(cause))?;
+                run
+            }
+            None => self.begin(stated),
+        };
+        self.labels.apply(&mut run);
+        self.labels.apply_variant(&mut batch.attempts);
+        self.run = Some(Run { errors: Vec::new(), ..run.clone() });
+        batch.run = Some(run);
+        Ok(self.redactor.redact(batch.validated().map_err(|cause| ProblemKind::BadInput.because(format!("standard input: {cause}")))?))
+    }
+
+    fn begin(&self, mut run: Run) -> Run {
+        self.labels.apply(&mut run);
+        self.surroundings.complete(&mut run);
+        if let Some(head) = self.surroundings.head(Path::new(".")) {
+            head.complete(&mut run, Timestamp::now());
+        }
+        let unique = Uuid::now_v7().to_string();
+        fill(&mut run.id, &unique);
+        // Two runners in one CI job are two sources, even of the same tests.
+        run.source = format!("{} live {}", run.source, &unique[24..]).trim_start().to_owned();
+        run.started_at.get_or_insert_with(Timestamp::now);
+        Run { live: true, ..run }
+    }
+
+    /// Marks the run as cut off, unless it ended in good order.
+    fn end(&mut self, is_whole: bool) -> Option<Redacted> {
+        self.run.as_ref().filter(|run| run.finished_at.is_none() || !is_whole)?;
+        self.take(Batch { run: Some(Run { cut_off: true, ..Run::default() }), ..Batch::default() }).ok()
+    }
+}

@@ -1,0 +1,64 @@
+//! The HTTP client of a `testlake serve`.
+
+use std::time::Duration;
+
+use reqwest::header::CONTENT_TYPE;
+use reqwest::{Client, Method, RequestBuilder, Response, Url};
+use serde_json::Value;
+use testlake_proto::{Problem, ProblemKind, with_causes};
+
+#[derive(Clone)]
+pub struct GatewayClient {
+    http: Client,
+    base: Url,
+    timeout: Duration,
+}
+
+impl GatewayClient {
+    pub fn new(url: &str, timeout: Duration) -> Result<Self, Problem> {
+        let base = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let base = base.ok_or_else(|| ProblemKind::BadInput.because("--server takes a URL such as http://127.0.0.1:7357"))?;
+        let http = Client::builder().connect_timeout(timeout).build();
+        Ok(Self { http: http.map_err(|cause| ProblemKind::Internal.because(with_causes(&cause)))?, base, timeout })
+    }
+
+    /// A request to the route with these segments, each of which is escaped.
+    pub fn request(&self, method: Method, route: &[&str]) -> RequestBuilder {
+        let mut url = self.base.clone();
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty().extend(route);
+        }
+        self.http.request(method, url)
+    }
+
+    /// The response, if it is a success.
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response, Problem> {
+        let response = request.send().await.map_err(|cause| self.unavailable(cause))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let body: Value = response.json().await.unwrap_or_default();
+        let detail = body["detail"].as_str().map_or_else(|| format!("{} answered {status}", self.origin()), str::to_owned);
+        Err(ProblemKind::from_status(status).because(detail))
+    }
+
+    pub fn unavailable(&self, cause: reqwest::Error) -> Problem {
+        ProblemKind::Unavailable.because(format!("cannot use the server {}: {}", self.origin(), with_causes(&cause.without_url())))
+    }
+
+    /// Returns the number of duplicates.
+    pub(super) async fn post_events(&self, lines: Vec<u8>) -> Result<u64, Problem> {
+        // A large body gets longer: a second for each MiB.
+        let timeout = self.timeout + Duration::from_secs(lines.len() as u64 >> 20);
+        let request = self.request(Method::POST, &["v1", "events"]).header(CONTENT_TYPE, "application/x-ndjson");
+        let summary: Value = self.send(request.timeout(timeout).body(lines)).await?.json().await.unwrap_or_default();
+        // A proxy's sign-in page is a 200 too.
+        let not_ours = || ProblemKind::Unavailable.because(format!("{} did not answer as testlake does", self.origin()));
+        summary["duplicates"].as_u64().ok_or_else(not_ours)
+    }
+
+    fn origin(&self) -> String {
+        self.base.origin().ascii_serialization()
+    }
+}
