@@ -68,7 +68,7 @@ fn decode(body: Bytes, is_protobuf: bool) -> Result<Vec<Batch>, String> {
         return Ok(vec![Batch::from_protobuf(body).map_err(|cause| cause.to_string())?]);
     }
     let mut batches = Vec::new();
-    for batch in formats::native_batches(formats::decompressed(io::Cursor::new(body)).map_err(|cause| cause.to_string())?) {
+    for batch in formats::native_batches(formats::text(formats::decompressed(io::Cursor::new(body)).map_err(|cause| cause.to_string())?)) {
         let (line, batch) = batch.map_err(|cause| cause.to_string())?;
         batches.push(batch.validated().map_err(|cause| format!("line {line}: {cause}"))?);
     }

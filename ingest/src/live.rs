@@ -14,7 +14,7 @@ use testlake_redact::{Recall, Redacted, Redactor};
 use tokio::runtime::Handle;
 use uuid::Uuid;
 
-use crate::formats::Lines;
+use crate::formats::{Input, parse_native};
 use crate::labels::fill;
 use crate::{Destination, Labels, Summary, Surroundings};
 
@@ -152,12 +152,12 @@ fn keep_sending(spool: &Spool, woken: &Receiver<()>, connect: impl Fn() -> Resul
 fn read_lines() -> Receiver<Result<Batch, Problem>> {
     let (batches, received) = mpsc::sync_channel(16);
     thread::spawn(move || {
-        let mut lines = Lines::new(io::stdin().lock());
+        let (mut input, mut text) = (Input::new(io::stdin().lock()), Vec::new());
         let refused = |cause: String| ProblemKind::BadInput.because(format!("standard input: {cause}"));
-        while let Some(line) = lines.next_line().transpose() {
+        while let Some(line) = input.next_line(&mut text).transpose() {
             let is_unreadable = line.is_err();
-            let batch = line.map_err(|cause| cause.to_string()).and_then(|(number, line)| {
-                crate::formats::parse_native(line).map_err(|cause| format!("line {number}: {cause}"))
+            let batch = line.map_err(|cause| cause.to_string()).and_then(|number| {
+                parse_native(&text).map_err(|cause| format!("line {number}: {cause}"))
             });
             if batches.send(batch.map_err(refused)).is_err() || is_unreadable {
                 break;

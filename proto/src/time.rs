@@ -15,6 +15,7 @@ pub struct Timestamp {
 }
 
 const MICROS_PER_SECOND: i64 = 1_000_000;
+const YEAR_2000: i64 = 946_684_800;
 
 impl Timestamp {
     pub fn now() -> Self {
@@ -34,6 +35,11 @@ impl Timestamp {
         self.seconds.saturating_mul(MICROS_PER_SECOND).saturating_add(i64::from(self.nanos / 1000))
     }
 
+    /// False for the placeholders around 1970 and year 1 that runners write when they have no clock.
+    pub fn is_real(self) -> bool {
+        self.seconds >= YEAR_2000
+    }
+
     pub fn plus_ms(self, duration_ms: f64) -> Self {
         Self::from_micros(self.micros().saturating_add((duration_ms * 1000.0).round() as i64))
     }
@@ -47,8 +53,8 @@ impl Timestamp {
         if let Ok(time) = DateTime::parse_from_rfc3339(text) {
             return Some(time.to_utc().into());
         }
-        let text = text.trim().replace('/', "-").replace(',', ".").replacen(['T', 't'], " ", 1);
-        let naive = text.trim_end_matches("UTC").trim_end_matches("GMT").trim_end();
+        let text = text.trim().replace('/', "-").replace(',', ".").replace("UTC", "Z").replace("GMT", "Z").replacen(['T', 't'], " ", 1);
+        let naive = text.trim_end_matches('Z').trim_end();
         for format in ["%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M"] {
             if let Ok(time) = DateTime::parse_from_str(&text, &format!("{format} %#z")) {
                 return Some(time.to_utc().into());

@@ -20,6 +20,7 @@ mod span;
 mod step;
 mod views;
 
+pub use names::is_secret_name;
 pub use redacted::{Blob, Redacted};
 pub use redactor::{Recall, Redactor};
 

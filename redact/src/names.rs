@@ -84,6 +84,11 @@ pub(crate) fn secret_name(name: &str) -> Option<Kind> {
     })
 }
 
+/// Whether a value under this name, such as a table's heading, must be hidden.
+pub fn is_secret_name(name: &str) -> bool {
+    secret_name(name).is_some()
+}
+
 /// The kind of secret that a form field takes, from any word of its locator or label.
 pub(crate) fn secret_field(description: &str) -> Option<Kind> {
     let words = words(&description[..description.floor_char_boundary(1024)]);

@@ -86,6 +86,7 @@ impl<'a> Collector<'a> {
     /// An attempt whose retry and occurrence are set.
     pub(crate) fn attempt(&mut self, mut attempt: Attempt) -> Result<(), ReportError> {
         fill(&mut attempt.test.get_or_insert_default().name, "(unnamed)");
+        attempt.started_at = attempt.started_at.filter(|time| time.is_real());
         if let Use::Survey(show) = &mut self.purpose {
             show(&attempt);
             return Ok(());

@@ -40,6 +40,7 @@ pub(super) struct Findings {
     pub(super) skipped_files: u64,
     pub(super) notes: BTreeSet<String>,
     pub(super) failures: Vec<Problem>,
+    named_allure: BTreeMap<Arc<Path>, Report>,
     /// Deleted when the findings are dropped.
     copies: Vec<TempDir>,
 }
@@ -79,10 +80,7 @@ impl Findings {
     }
 
     fn new_copy(&mut self, nesting: usize) -> Result<Place, ReportError> {
-        let mut private = tempfile::Builder::new();
-        #[cfg(unix)]
-        private.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-        let copy = private.prefix("testlake-").tempdir()?;
+        let copy = formats::private_folder()?;
         let root = copy.path().canonicalize()?.into();
         self.copies.push(copy);
         Ok(Place { root, nesting, is_copy: true })
@@ -95,11 +93,8 @@ impl Findings {
         match formats::recognise_file(path)? {
             Content::Report(Format::Allure) => {
                 // A shell's `*-result.json` names the files of one report.
-                let is_same = |report: &&mut Report| report.format == Format::Allure && *report.path == *place.root;
-                match self.reports.iter_mut().find(is_same) {
-                    Some(report) => report.members.push(path.into()),
-                    None => self.reports.push(Report { members: vec![path.into()], ..report(Format::Allure, &place.root, name, place) }),
-                }
+                let whole = || report(Format::Allure, &place.root, name, place);
+                self.named_allure.entry(place.root.clone()).or_insert_with(whole).members.push(path.into());
             }
             Content::Report(format) => {
                 self.reports.push(Report { sdods: SdodsRun::at(&place.root).map(Arc::new), ..report(format, path, name, place) });
@@ -194,13 +189,23 @@ impl Findings {
                 self.reports.push(Report { history: Some(history.clone()), ..report });
             }
         }
-        for whole in allure.into_values() {
+        allure.into_values().for_each(|whole| self.split_allure(whole, &name_of));
+    }
+
+    /// Call it once all paths are added.
+    pub(super) fn split_named_allure(&mut self) {
+        for whole in std::mem::take(&mut self.named_allure).into_values() {
+            let name = PathBuf::from(&whole.name);
+            self.split_allure(whole, |path| name.with_file_name(file_name(path)).display().to_string());
+        }
+    }
+
+    fn split_allure(&mut self, whole: Report, name_of: impl Fn(&Path) -> String) {
             let (executions, unreadable) = formats::allure_executions(&whole.members);
             let template = Report { members: Vec::new(), ..whole };
             self.reports.extend(executions.into_iter().map(|members| Report { members, ..template.clone() }));
             let broken = |path: PathBuf| Report { format: Format::Unreadable, name: name_of(&path), path, ..template.clone() };
             self.reports.extend(unreadable.into_iter().map(broken));
-        }
     }
 }
 

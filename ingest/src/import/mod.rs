@@ -11,7 +11,7 @@ mod survey;
 mod twins;
 mod watch;
 
-use std::io::{BufRead, Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -24,7 +24,7 @@ use xxhash_rust::xxh3::Xxh3;
 pub(crate) use collector::Collector;
 pub(crate) use discover::Report;
 
-use crate::formats::{self, Format, ReportError};
+use crate::formats::{self, Format, Input, ReportError};
 use crate::{Labels, Summary, Surroundings, Upload};
 use discover::Findings;
 use runs::Runs;
@@ -104,6 +104,7 @@ impl Importer {
     }
 
     fn import(&mut self, mut findings: Findings) -> Result<(), Problem> {
+        findings.split_named_allure();
         let summary = &mut self.sender.summary;
         summary.skipped_files += findings.skipped_files;
         summary.notes.append(&mut findings.notes);
@@ -190,7 +191,7 @@ impl Importer {
 }
 
 impl Sender {
-    fn send_native(&mut self, name: &str, content: impl BufRead + 'static) -> Result<(), Problem> {
+    fn send_native(&mut self, name: &str, content: Input<'static>) -> Result<(), Problem> {
         self.summary.reports += 1;
         self.redactor.forget();
         let (known_failures, mut latest_run) = (self.summary.failures.len(), None);

@@ -14,7 +14,6 @@ use crate::formats::{self, Format, ReportError};
 
 /// TanCat saves a run's history when the run ends, and a sidecar sent before that cannot be joined to it.
 const HISTORY_DELAY: Duration = Duration::from_secs(60);
-const YEAR_2000: i64 = 946_684_800;
 
 pub(super) struct Survey {
     pub(super) report: Report,
@@ -36,10 +35,9 @@ impl Survey {
         let mut first_start: Option<Timestamp> = None;
         let mut show = |attempt: &Attempt| {
             tests.extend((attempt.retry == 0).then(|| identity_hash(attempt)));
-            let started_at = attempt.started_at.filter(|time| time.seconds >= YEAR_2000);
-            first_start = first_start.into_iter().chain(started_at).min();
+            first_start = first_start.into_iter().chain(attempt.started_at).min();
             if outlines {
-                outline.add(attempt, started_at);
+                outline.add(attempt);
             }
         };
         let outcome = Collector::surveying(&report, limits, &mut show);
@@ -55,7 +53,8 @@ impl Survey {
         let modified = fs::metadata(report.members.first().unwrap_or(&report.path)).and_then(|found| found.modified());
         let age = modified.ok().and_then(|modified| modified.duration_since(SystemTime::UNIX_EPOCH).ok());
         let written_at = age.map_or_else(Timestamp::now, |age| Timestamp::from_micros(age.as_micros() as i64));
-        run.started_at = run.started_at.filter(|time| time.seconds >= YEAR_2000).or(first_start).or(Some(written_at));
+        run.finished_at = run.finished_at.filter(|time| time.is_real() && !run.cut_off);
+        run.started_at = run.started_at.filter(|time| time.is_real()).or(first_start).or(Some(written_at));
         let (is_readable, identity) = (failure.is_none(), identity.unwrap_or(content_digest));
         (Self { report, run, is_readable, content_digest, identity, written_at, tests, outline }, failure)
     }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use testlake_proto::{Attempt, PASSED, Timestamp};
+use testlake_proto::{Attempt, PASSED};
 
 use super::hash;
 use super::survey::Survey;
@@ -26,7 +26,7 @@ pub(super) struct Outline {
 }
 
 impl Outline {
-    pub(super) fn add(&mut self, attempt: &Attempt, started_at: Option<Timestamp>) {
+    pub(super) fn add(&mut self, attempt: &Attempt) {
         let Some((test, result)) = attempt.test.as_ref().zip(attempt.result.as_ref()) else { return };
         // Formats put the groups around a test, and the example's number after it, into its name.
         let spelled = test.name.replace(" › ", "\n").replace(" > ", "\n").replace(" - ", "\n");
@@ -38,7 +38,7 @@ impl Outline {
         self.attempts.push((keys, result.status == PASSED));
         self.tests += usize::from(attempt.retry == 0);
         self.details += 1 + attempt.steps.len() + attempt.captures.len();
-        if let Some(start) = started_at {
+        if let Some(start) = attempt.started_at {
             let end = start.plus_ms(result.duration_ms.unwrap_or_default()).seconds;
             let (first, last) = self.seconds.unwrap_or((start.seconds, end));
             self.seconds = Some((first.min(start.seconds), last.max(end)));
