@@ -1,0 +1,25 @@
+//! From Kafka to the lake: decode, redact, batch, and commit rows and offsets together.
+//!
+//! The lake's offsets are the only record of progress, so a crash at any point loses and doubles nothing. Kafka's own
+//! committed offsets are kept up for lag monitors alone.
+
+mod consumer;
+mod decode;
+mod process;
+
+use std::time::Duration;
+
+pub use process::Processor;
+
+pub struct Settings {
+    /// The brokers, and how to sign in.
+    pub kafka: rdkafka::ClientConfig,
+    pub cluster_id: String,
+    pub topic: String,
+    pub group: String,
+    pub flush_age: Duration,
+    pub flush_bytes: usize,
+    pub timeout: Duration,
+    /// Go on where the topic no longer holds the lake's next offset.
+    pub accept_gaps: bool,
+}

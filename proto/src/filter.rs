@@ -2,7 +2,7 @@
 
 use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::value::RawValue;
 
 #[derive(Args, Clone, Debug, Default, Deserialize, Serialize)]
 #[command(next_help_heading = "Filters")]
@@ -81,7 +81,7 @@ pub enum Scope {
 /// One page of a list. The keys of an item are SQL column names.
 #[derive(Debug, Default, Deserialize, Serialize)]
 pub struct Page {
-    pub items: Vec<Map<String, Value>>,
+    pub items: Vec<Box<RawValue>>,
     /// Exact, over all pages.
     pub total: usize,
     pub next: Option<String>,

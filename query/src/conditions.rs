@@ -1,0 +1,120 @@
+//! The common filters as SQL. A user's text enters a query only through [`literal`].
+
+use testlake_proto::{FAILED, Filter, PASSED, Problem, ProblemKind, SKIPPED, Timestamp};
+
+pub(crate) const ATTEMPT_KEY: [&str; 7] = ["project", "package", "run_id", "source", "test_id", "variant", "retry"];
+
+pub(crate) fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+pub(crate) fn one_of<'a>(column: &str, texts: impl Iterator<Item = &'a str>) -> String {
+    let distinct: std::collections::BTreeSet<String> = texts.map(literal).collect();
+    format!("{column} IN ({})", Vec::from_iter(distinct).join(", "))
+}
+
+fn plain(text: &str) -> String {
+    text.replace('\\', "\\\\").replace('%', "\\%").replace('_', "\\_")
+}
+
+/// Whether any of the columns holds the text, in any letter case.
+pub(crate) fn contains(columns: &[&str], text: &str) -> String {
+    let pattern = literal(&format!("%{}%", plain(text)));
+    format!("({})", columns.iter().map(|column| format!("{column} ILIKE {pattern}")).collect::<Vec<_>>().join(" OR "))
+}
+
+pub(crate) fn same_attempt(one: &str, other: &str) -> String {
+    let equal = |column| match column {
+        "source" | "variant" => format!("coalesce({one}.{column}, '') = coalesce({other}.{column}, '')"),
+        _ => format!("{one}.{column} = {other}.{column}"),
+    };
+    ATTEMPT_KEY.map(equal).join(" AND ")
+}
+
+pub(crate) fn all<'a>(groups: impl IntoIterator<Item = &'a Vec<String>>) -> String {
+    let conditions: Vec<&str> = groups.into_iter().flatten().map(String::as_str).collect();
+    if conditions.is_empty() { "true".into() } else { conditions.join(" AND ") }
+}
+
+/// Grouped by the rows that they can be put to.
+#[derive(Clone)]
+pub(crate) struct Conditions {
+    /// On any row.
+    pub(crate) run: Vec<String>,
+    pub(crate) time: Vec<String>,
+    /// On an attempt or a step.
+    pub(crate) test: Vec<String>,
+    pub(crate) step: Vec<String>,
+    pub(crate) status: Option<&'static str>,
+}
+
+impl Conditions {
+    pub(crate) fn of(filter: &Filter) -> Result<Self, Problem> {
+        let equals = |(column, value): (&str, &Option<String>)| given(value).map(|value| format!("{column} = {}", literal(value)));
+        let run = [("project", &filter.project), ("package", &filter.package), ("branch", &filter.branch), ("run_id", &filter.run_id)];
+        let tag = given(&filter.tag).map(|tag| tag.trim_start_matches('@'));
+        let test = [
+            equals(("variant", &filter.variant)),
+            equals(("story", &filter.story_ref)),
+            given(&filter.condition_prefix).map(|prefix| format!("condition ILIKE {}", literal(&format!("{}%", plain(prefix))))),
+            tag.map(|tag| format!("(array_has(tags, {}) OR array_has(tags, {}))", literal(tag), literal(&format!("@{tag}")))),
+        ];
+        let step = [
+            given(&filter.domain).map(|domain| contains(&["url"], domain)),
+            given(&filter.step_type).map(|kind| format!("type ILIKE {}", literal(&plain(kind)))),
+        ];
+        let bounds = [("since", ">=", &filter.since), ("until", "<", &filter.until)];
+        let bound = |(name, comparison, text)| given(text).map(|text| Ok(format!("started_at {comparison} {}", instant(name, text)?)));
+        let status = given(&filter.status).map(|word| {
+            let status = [PASSED, FAILED, SKIPPED].into_iter().find(|status| word.eq_ignore_ascii_case(status));
+            status.ok_or_else(|| ProblemKind::BadInput.because(format!("the status {word:?} is unknown; use passed, failed or skipped")))
+        });
+        Ok(Self {
+            run: run.into_iter().filter_map(equals).collect(),
+            time: bounds.into_iter().filter_map(bound).collect::<Result<_, Problem>>()?,
+            test: test.into_iter().flatten().collect(),
+            step: step.into_iter().flatten().collect(),
+            status: status.transpose()?,
+        })
+    }
+
+    /// A query for the attempts that meet all but the status.
+    pub(crate) fn attempts(&self) -> String {
+        self.attempts_in("attempts")
+    }
+
+    pub(crate) fn attempts_in(&self, table: &str) -> String {
+        let has_step = |condition: &String| {
+            format!("EXISTS (SELECT 1 FROM (SELECT * FROM steps WHERE {} AND {condition}) step WHERE {})", all([&self.run]), same_attempt("step", "attempt"))
+        };
+        format!("SELECT * FROM {table} attempt WHERE {}", all([&self.run, &self.time, &self.test, &self.step.iter().map(has_step).collect()]))
+    }
+
+    pub(crate) fn has_status(&self) -> String {
+        self.status.map_or_else(|| "true".into(), |status| format!("status = '{status}'"))
+    }
+
+    /// For a row that counts its attempts in `passed`, `failed` and `skipped`.
+    pub(crate) fn counts_status(&self) -> String {
+        self.status.map_or_else(|| "true".into(), |status| format!("{status} > 0"))
+    }
+
+    pub(crate) fn picks_attempts(&self) -> bool {
+        !self.test.is_empty() || !self.step.is_empty() || self.status.is_some()
+    }
+}
+
+/// A form sends its empty fields too.
+fn given(value: &Option<String>) -> Option<&str> {
+    value.as_deref().filter(|value| !value.is_empty())
+}
+
+fn instant(filter: &str, text: &str) -> Result<String, Problem> {
+    let age = || humantime::parse_duration(text).ok().map(|age| Timestamp::now().plus_ms(-age.as_secs_f64() * 1000.0));
+    // In a URL, the `+` of an offset often arrives as a space.
+    let with_offset = || text.rsplit_once(' ').and_then(|(time, offset)| Timestamp::parse(&format!("{time}+{offset}")));
+    let time = Timestamp::parse(text).filter(|_| text.bytes().take(4).all(|byte| byte.is_ascii_digit())).or_else(age).or_else(with_offset);
+    let unknown = || format!("{filter}: {text:?} is no time; use 2027-01-31, 2027-01-31T14:05:00Z or an age such as 30d");
+    let micros = time.ok_or_else(|| ProblemKind::BadInput.because(unknown()))?.micros().max(0);
+    Ok(format!("arrow_cast({micros}, 'Timestamp(Microsecond, Some(\"+00:00\"))')"))
+}

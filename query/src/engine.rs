@@ -1,0 +1,146 @@
+//! Running SQL on the lake's latest version, apart from the threads that serve requests.
+
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::RecordBatch;
+use arrow::error::ArrowError;
+use datafusion::error::DataFusionError;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use futures::TryStreamExt;
+use testlake_lake::{Lake, Snapshot};
+use testlake_proto::{Page, Paging, Problem, ProblemKind};
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::Mutex;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::files::STORE_URL;
+use crate::page::{self, Item, MAX_ANSWER_BYTES, Window};
+use crate::views;
+
+/// Past it, sorts and groupings spill to temporary files.
+const MEMORY_BYTES: usize = 4 << 30;
+const MAX_TOKENS: usize = 20_000;
+/// A long chain of operators is a deep tree.
+const STACK_BYTES: usize = 256 << 20;
+
+/// A query keeps its threads busy, and the gateway and the health checks must still answer.
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    Builder::new_multi_thread().thread_name("query").thread_stack_size(STACK_BYTES).enable_all().build().expect("threads can be started")
+});
+
+/// Clones share their caches.
+#[derive(Clone)]
+pub struct Queries {
+    lake: Lake,
+    environment: Arc<RuntimeEnv>,
+    latest: Arc<Mutex<Option<Session>>>,
+}
+
+/// The lake at one version.
+#[derive(Clone)]
+pub(crate) struct Session {
+    pub(crate) lake: Lake,
+    context: SessionContext,
+    snapshot: Arc<Snapshot>,
+}
+
+impl Queries {
+    pub fn new(lake: Lake) -> Result<Self, Problem> {
+        let environment = RuntimeEnvBuilder::new().with_memory_limit(MEMORY_BYTES, 1.0).build_arc().map_err(problem)?;
+        environment.register_object_store(ObjectStoreUrl::parse(STORE_URL).map_err(problem)?.as_ref(), lake.store().objects().clone());
+        Ok(Self { lake, environment, latest: Arc::default() })
+    }
+
+    /// Read-only SQL. Without a limit, every row.
+    pub async fn sql(&self, query: String, paging: &Paging) -> Result<Page, Problem> {
+        let window = Window::of(paging, 0)?;
+        self.answer(move |session| async move { window.cut(session.users_query(&query).await?).await }).await
+    }
+
+    /// As [`Queries::sql`], in Arrow's IPC stream format.
+    pub(crate) async fn sql_as_arrow(&self, query: String) -> Result<Vec<u8>, Problem> {
+        self.answer(move |session| async move {
+            let mut rows = session.users_query(&query).await?;
+            let mut ipc = arrow::ipc::writer::StreamWriter::try_new(Vec::new(), &rows.schema()).map_err(internal)?;
+            while let Some(batch) = rows.try_next().await.map_err(problem)? {
+                ipc.write(&batch).map_err(internal)?;
+                if ipc.get_ref().len() > MAX_ANSWER_BYTES {
+                    return Err(page::too_large());
+                }
+            }
+            ipc.into_inner().map_err(internal)
+        })
+        .await
+    }
+
+    /// The work stops when the future is dropped.
+    pub(crate) fn answer<T: Send + 'static, Work: Future<Output = Result<T, Problem>> + Send, Start: FnOnce(Session) -> Work + Send + 'static>(
+        &self,
+        start: Start,
+    ) -> impl Future<Output = Result<T, Problem>> + use<T, Work, Start> {
+        let queries = self.clone();
+        let task = AbortOnDropHandle::new(RUNTIME.spawn(async move { start(queries.session().await?).await }));
+        async { task.await.map_err(|cause| ProblemKind::Internal.because(cause))? }
+    }
+
+    async fn session(&self) -> Result<Session, Problem> {
+        let snapshot = self.lake.snapshot().await?;
+        let mut latest = self.latest.lock().await;
+        if let Some(session) = latest.as_ref().filter(|session| Arc::ptr_eq(&session.snapshot, &snapshot)) {
+            return Ok(session.clone());
+        }
+        let config = SessionConfig::new().with_information_schema(true).with_default_catalog_and_schema(views::CATALOG, "public");
+        let context = SessionContext::new_with_config_rt(config, self.environment.clone());
+        views::define(&context, &snapshot).await.map_err(problem)?;
+        Ok(latest.insert(Session { lake: self.lake.clone(), context, snapshot }).clone())
+    }
+}
+
+impl Session {
+    pub(crate) async fn stream(&self, sql: &str) -> Result<SendableRecordBatchStream, Problem> {
+        let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
+        self.context.sql_with_options(sql, read_only).await.map_err(problem)?.execute_stream().await.map_err(problem)
+    }
+
+    pub(crate) async fn items(&self, sql: &str) -> Result<Vec<Item>, Problem> {
+        let batches: Vec<RecordBatch> = self.stream(sql).await?.try_collect().await.map_err(problem)?;
+        batches.iter().try_fold(Vec::new(), |mut items, batch| {
+            items.append(&mut page::as_json(batch)?);
+            Ok(items)
+        })
+    }
+
+    async fn users_query(&self, sql: &str) -> Result<SendableRecordBatchStream, Problem> {
+        let tokens = Tokenizer::new(&GenericDialect, sql).tokenize().map_err(|cause| ProblemKind::BadInput.because(cause))?;
+        if tokens.iter().filter(|token| !matches!(token, Token::Whitespace(_))).count() > MAX_TOKENS {
+            return Err(ProblemKind::TooLarge.because(format!("the query has over {MAX_TOKENS} words and signs")));
+        }
+        self.stream(sql).await
+    }
+}
+
+pub(crate) fn internal(cause: impl ToString) -> Problem {
+    ProblemKind::Internal.because(cause)
+}
+
+pub(crate) fn problem(error: DataFusionError) -> Problem {
+    let cause = error.find_root();
+    let message = cause.message();
+    match cause {
+        DataFusionError::ObjectStore(_) | DataFusionError::IoError(_) => ProblemKind::Unavailable.because(format!("cannot read the lake: {message}")),
+        DataFusionError::ParquetError(_) => internal(format!("cannot read the lake: {message}")),
+        DataFusionError::ArrowError(error, _) if matches!(**error, ArrowError::ParquetError(_)) => internal(format!("cannot read the lake: {message}")),
+        DataFusionError::ResourcesExhausted(_) => ProblemKind::TooLarge.because(format!("the query needs over {} GiB of memory", MEMORY_BYTES >> 30)),
+        DataFusionError::Internal(_) | DataFusionError::ExecutionJoin(_) => internal(message),
+        _ if ["DDL not", "DML not", "Statement not"].iter().any(|refusal| message.starts_with(refusal)) => {
+            ProblemKind::BadInput.because("SQL is read-only here: only queries are allowed")
+        }
+        DataFusionError::SQL(cause, _) => ProblemKind::BadInput.because(cause),
+        _ => ProblemKind::BadInput.because(message),
+    }
+}

@@ -1,0 +1,135 @@
+//! The lake's rows as `native` batches again, with their captures inline.
+
+use std::collections::BTreeMap;
+
+use futures::{Stream, StreamExt, stream};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use testlake_proto::{Attempt, Batch, Capture, Filter, Problem, Run};
+use tokio::sync::mpsc;
+
+use crate::conditions::{Conditions, all, one_of};
+use crate::engine::{Queries, Session, internal};
+use crate::page::{Item, text};
+use crate::{evidence, questions};
+
+/// Runs are read together until they have this many attempts.
+const ATTEMPTS_AT_ONCE: u64 = 20_000;
+const RUNS_AT_ONCE: usize = 500;
+const ATTEMPTS_PER_LINE: usize = 200;
+const CAPTURE_BYTES_PER_LINE: usize = 4 << 20;
+/// A column, and its field in a batch.
+const RENAMED: [(&str, &str); 4] = [("run_id", "id"), ("test_name", "name"), ("parent_index", "parent"), ("capture_kind", "kind")];
+
+type Lines = mpsc::Sender<Vec<u8>>;
+
+impl Queries {
+    /// One line for each item. An error, if there is one, comes last.
+    pub fn export_native(&self, filter: &Filter) -> Result<impl Stream<Item = Result<Vec<u8>, Problem>> + use<>, Problem> {
+        let (conditions, (lines, mut written)) = (Conditions::of(filter)?, mpsc::channel(4));
+        let work = self.answer(move |session| export(session, conditions, lines));
+        let failure = stream::once(work).filter_map(|outcome| std::future::ready(outcome.err().map(Err)));
+        Ok(stream::poll_fn(move |task| written.poll_recv(task)).map(Ok).chain(failure))
+    }
+}
+
+async fn export(session: Session, conditions: Conditions, lines: Lines) -> Result<(), Problem> {
+    let mut runs = session.items(&questions::runs(&conditions)).await?;
+    while !runs.is_empty() {
+        let (mut some, mut attempts) = (Vec::new(), 0);
+        while let Some(run) = runs.pop_if(|_| attempts < ATTEMPTS_AT_ONCE && some.len() < RUNS_AT_ONCE) {
+            attempts += run["attempts"].as_u64().unwrap_or_default();
+            some.push(run);
+        }
+        export_runs(&session, &some, &conditions, &lines).await?;
+    }
+    Ok(())
+}
+
+async fn export_runs(session: &Session, runs: &[Item], conditions: &Conditions, lines: &Lines) -> Result<(), Problem> {
+    let mut chosen = Conditions { time: Vec::new(), ..conditions.clone() };
+    chosen.run.push(one_of("run_id", runs.iter().map(|run| text(run, "run_id"))));
+    let place = |row: &Item| ["run_id", "project", "package", "source"].map(|column| text(row, column).to_owned());
+    let is_listed = |row: &Item| runs.iter().any(|run| ["run_id", "project", "package"].iter().all(|column| run[*column] == row[*column]));
+
+    let mut sources: BTreeMap<[String; 4], (Vec<Run>, Vec<Item>)> = BTreeMap::new();
+    let heard = format!("SELECT * FROM stored.runs WHERE {} ORDER BY batch, finished_at NULLS FIRST", all([&chosen.run]));
+    for row in session.items(&heard).await?.into_iter().filter(is_listed) {
+        sources.entry(place(&row)).or_default().0.push(message(row)?);
+    }
+    // An open attempt stays open, so that its late result can still replace it.
+    let mut attempts = Vec::new();
+    for table in ["stored.attempts", "stored.unresolved_attempts"] {
+        let sql = format!("{} AND {} ORDER BY started_at, test_id, variant, retry, conflict", chosen.attempts_in(table), chosen.has_status());
+        attempts.extend(session.items(&sql).await?);
+    }
+    let mut steps = evidence::of(session, &attempts, "steps", "true").await?;
+    let mut captures = evidence::of(session, &attempts, "captures", "true").await?;
+    for row in attempts {
+        sources.entry(place(&row)).or_default().1.push(row);
+    }
+
+    for ([_, project, ..], (heard, attempts)) in sources {
+        let Some((first, later)) = heard.split_first() else { continue };
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        for row in attempts {
+            if batch.len() == ATTEMPTS_PER_LINE || bytes > CAPTURE_BYTES_PER_LINE {
+                send(lines, first, std::mem::take(&mut batch)).await?;
+                bytes = 0;
+            }
+            let key = evidence::key(&row);
+            let mut attempt = attempt(row, steps.remove(&key).unwrap_or_default())?;
+            for row in captures.remove(&key).unwrap_or_default() {
+                let capture = capture(session, &project, row).await?;
+                bytes += capture.content().len();
+                attempt.captures.push(capture);
+            }
+            batch.push(attempt);
+        }
+        send(lines, first, batch).await?;
+        for run in later {
+            send(lines, run, Vec::new()).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn send(lines: &Lines, run: &Run, attempts: Vec<Attempt>) -> Result<(), Problem> {
+    let mut line = serde_json::to_vec(&Batch { run: Some(run.clone()), attempts, version: 0 }).map_err(internal)?;
+    line.push(b'\n');
+    lines.send(line).await.map_err(internal)
+}
+
+/// A message takes the columns that it has fields for.
+fn message<T: DeserializeOwned>(row: Item) -> Result<T, Problem> {
+    let field = |(column, value): (String, Value)| match (column.as_str(), value) {
+        ("environment" | "parameters" | "attributes", Value::String(json)) => (column, serde_json::from_str(&json).unwrap_or_default()),
+        (name, value) => (RENAMED.iter().find(|(column, _)| *column == name).map_or(name, |(_, field)| field).to_owned(), value),
+    };
+    serde_json::from_value(row.into_iter().filter(|(_, value)| !value.is_null()).map(field).collect()).map_err(internal)
+}
+
+fn attempt(mut row: Item, steps: Vec<Item>) -> Result<Attempt, Problem> {
+    row.insert("run_id".into(), row["declared_id"].clone());
+    let result = if row["status"].is_null() { None } else { Some(message(row.clone())?) };
+    let steps = steps.into_iter().map(|mut step| {
+        step.insert("index".into(), step["step_index"].clone());
+        message(step)
+    });
+    Ok(Attempt { test: Some(message(row.clone())?), result, steps: steps.collect::<Result<_, _>>()?, ..message(row)? })
+}
+
+async fn capture(session: &Session, project: &str, mut row: Item) -> Result<Capture, Problem> {
+    row.insert("step".into(), row["step_index"].clone());
+    let mut capture: Capture = message(row)?;
+    if !capture.digest.is_empty() {
+        let digest = std::mem::take(&mut capture.digest);
+        let content = session.lake.read_capture(project, &digest).await?.ok_or_else(|| internal(format!("the capture {digest} is missing from the lake")))?;
+        match str::from_utf8(&content) {
+            Ok(text) => capture.text = text.into(),
+            Err(_) => capture.data = content,
+        }
+        capture.size_bytes = None;
+    }
+    Ok(capture)
+}

@@ -1,0 +1,124 @@
+//! Rows as pages of JSON, and pages as CSV.
+
+use std::io::{self, Write};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
+use arrow::json::WriterBuilder;
+use arrow::json::writer::JsonArray;
+use datafusion::execution::SendableRecordBatchStream;
+use futures::TryStreamExt;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+use testlake_proto::{Page, Paging, Problem, ProblemKind};
+
+use crate::engine::{Session, internal, problem};
+
+pub(crate) const DEFAULT_LIMIT: usize = 50;
+pub(crate) const MAX_ANSWER_BYTES: usize = 2 << 30;
+
+pub(crate) type Item = Map<String, Value>;
+
+pub(crate) fn too_large() -> Problem {
+    ProblemKind::TooLarge.because(format!("the answer is over {} GiB; narrow it, or take it in pages", MAX_ANSWER_BYTES >> 30))
+}
+
+/// The part of a list that is asked for.
+#[derive(Clone, Copy)]
+pub(crate) struct Window {
+    skip: usize,
+    limit: usize,
+}
+
+impl Window {
+    pub(crate) const ALL: Self = Self { skip: 0, limit: u32::MAX as usize };
+
+    pub(crate) fn of(paging: &Paging, default_limit: usize) -> Result<Self, Problem> {
+        let skip = paging.cursor.as_deref().filter(|cursor| !cursor.is_empty()).map_or(Ok(0), str::parse::<u32>);
+        let skip = skip.map_err(|_| ProblemKind::BadInput.because("the cursor is not the `next` of a page"))? as usize;
+        let limit = Some(paging.limit.unwrap_or(default_limit)).filter(|limit| (1..Self::ALL.limit).contains(limit));
+        Ok(Self { skip, limit: limit.unwrap_or(Self::ALL.limit) })
+    }
+
+    /// Reads all the rows, for the sake of their number.
+    pub(crate) async fn cut(self, mut rows: SendableRecordBatchStream) -> Result<Page, Problem> {
+        let mut page = Page { columns: distinct_names(&rows.schema()), ..Page::default() };
+        let mut bytes = 0;
+        while let Some(batch) = rows.try_next().await.map_err(problem)? {
+            let [start, end] = [self.skip, self.skip + self.limit].map(|row| row.saturating_sub(page.total).min(batch.num_rows()));
+            page.total += batch.num_rows();
+            if start < end {
+                let fields = page.columns.iter().zip(batch.slice(start, end - start).columns().to_vec());
+                let items: Vec<Box<RawValue>> = as_json(&RecordBatch::try_from_iter(fields).map_err(internal)?)?;
+                bytes += items.iter().map(|item| item.get().len()).sum::<usize>();
+                page.items.extend(items);
+            }
+            if bytes > MAX_ANSWER_BYTES {
+                return Err(too_large());
+            }
+        }
+        Ok(self.with_next(page))
+    }
+
+    /// For a list that is too long to sort whole.
+    pub(crate) async fn top(self, session: &Session, sql: &str, order: &str) -> Result<Page, Problem> {
+        let limit = if self.limit == Self::ALL.limit { String::new() } else { format!("LIMIT {}", self.skip + self.limit) };
+        let mut page = self.cut(session.stream(&format!("{sql} ORDER BY {order} {limit}")).await?).await?;
+        if page.total == self.skip + self.limit {
+            let counted = session.items(&format!("SELECT count(*) AS total FROM ({sql})")).await?;
+            page.total = counted[0]["total"].as_u64().unwrap_or_default() as usize;
+        }
+        Ok(self.with_next(page))
+    }
+
+    fn with_next(self, page: Page) -> Page {
+        let next = self.skip + self.limit;
+        Page { next: (next < page.total).then(|| next.to_string()), ..page }
+    }
+}
+
+/// A join can give two columns one name, and an object has room for one.
+fn distinct_names(schema: &Schema) -> Vec<String> {
+    let mut taken: Vec<String> = Vec::new();
+    for field in schema.fields() {
+        let mut names = std::iter::once(field.name().clone()).chain((2..).map(|number| format!("{}_{number}", field.name())));
+        taken.extend(names.find(|name| !taken.contains(name)));
+    }
+    taken
+}
+
+pub(crate) fn as_json<T: DeserializeOwned>(rows: &RecordBatch) -> Result<Vec<T>, Problem> {
+    let mut json = WriterBuilder::new().with_explicit_nulls(true).build::<_, JsonArray>(Vec::new());
+    json.write(rows).and_then(|()| json.finish()).map_err(|cause| ProblemKind::BadInput.because(cause))?;
+    serde_json::from_slice(&json.into_inner()).map_err(internal)
+}
+
+pub(crate) fn parsed(page: &Page) -> Result<Vec<Item>, Problem> {
+    page.items.iter().map(|item| serde_json::from_str(item.get()).map_err(internal)).collect()
+}
+
+pub(crate) fn text<'a>(item: &'a Item, column: &str) -> &'a str {
+    item.get(column).and_then(Value::as_str).unwrap_or_default()
+}
+
+/// Null as nothing, text as it is, anything else as JSON.
+pub fn cell_text(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+/// Text that a spreadsheet would run as a formula gets an apostrophe before it.
+pub fn write_csv(page: &Page, out: impl Write) -> io::Result<()> {
+    let inert = |text: &str| if text.trim_start_matches(' ').starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{text}") } else { text.to_owned() };
+    let mut csv = csv::Writer::from_writer(out);
+    csv.write_record(page.columns.iter().map(|name| inert(name)))?;
+    for item in &page.items {
+        let item: Value = serde_json::from_str(item.get())?;
+        csv.write_record(page.columns.iter().map(|name| item[name].as_str().map_or_else(|| cell_text(&item[name]), inert)))?;
+    }
+    csv.flush()
+}
