@@ -75,7 +75,7 @@ pub(super) fn read(out: &mut Collector<'_>) -> Result<(), ReportError> {
 
 impl Stream {
     fn add(&mut self, kind: &str, event: &Value, out: &mut Collector<'_>) -> Result<(), ReportError> {
-        let run = &mut out.run;
+        let (is_survey, run) = (out.is_survey(), &mut out.run);
         match kind {
             "meta" => {
                 let ci = &event["ci"];
@@ -94,7 +94,7 @@ impl Stream {
             "testStepFinished" => {
                 self.open.get_mut(&id(&event["testCaseStartedId"])).into_iter().for_each(|open| open.add_result(event, &self.hooks));
             }
-            "attachment" | "externalAttachment" if !out.is_survey() => {
+            "attachment" | "externalAttachment" if !is_survey => {
                 self.open.get_mut(&id(&event["testCaseStartedId"])).into_iter().for_each(|open| open.attach(event, out));
             }
             "testCaseFinished" => {

@@ -7,6 +7,8 @@ use reqwest::{Client, Method, RequestBuilder, Response, Url};
 use serde_json::Value;
 use testlake_proto::{Problem, ProblemKind, with_causes};
 
+const HEALTH_CHECK_EVERY: Duration = Duration::from_secs(1);
+
 #[derive(Clone)]
 pub struct GatewayClient {
     http: Client,
@@ -41,6 +43,19 @@ impl GatewayClient {
         let body: Value = response.json().await.unwrap_or_default();
         let detail = body["detail"].as_str().map_or_else(|| format!("{} answered {status}", self.origin()), str::to_owned);
         Err(ProblemKind::from_status(status).because(detail))
+    }
+
+    /// For a request that may rightly take long: it is given up only when the server stops answering health checks.
+    pub async fn send_patiently(&self, request: RequestBuilder) -> Result<Response, Problem> {
+        let silence = async {
+            loop {
+                tokio::time::sleep(HEALTH_CHECK_EVERY).await;
+                if let Err(cause) = self.request(Method::GET, &["healthz"]).timeout(self.timeout).send().await {
+                    return self.unavailable(cause);
+                }
+            }
+        };
+        tokio::select! { response = self.send(request) => response, problem = silence => Err(problem) }
     }
 
     pub fn unavailable(&self, cause: reqwest::Error) -> Problem {

@@ -1,0 +1,66 @@
+//! `testlake demo`.
+
+mod organisation;
+
+use std::io::{self, Cursor};
+
+use testlake_ingest::{Importer, Labels, Limits, Surroundings, gateway_routes};
+use testlake_lake::Metrics;
+use testlake_proto::{Filter, Paging, Problem, ProblemKind, Search, Timestamp};
+use testlake_query::{Queries, Question, query_routes};
+
+use crate::place::Place;
+use crate::print::{self, Format};
+use crate::serve::{Listen, operator_routes, serve_until};
+use crate::{blocking, ingest, signals};
+
+#[derive(clap::Args)]
+pub(crate) struct Demo {
+    #[command(flatten)]
+    listen: Listen,
+    #[command(flatten)]
+    limits: Limits,
+}
+
+impl Demo {
+    pub(crate) async fn run(self, place: Place) -> Result<(), Problem> {
+        let failed = |cause: io::Error| ProblemKind::Internal.because(cause);
+        let (listener, stop) = (self.listen.bind().await?, signals::stop_token());
+        // Never the user's own lake, whatever the variables say.
+        let scratch = tempfile::tempdir().map_err(failed)?;
+        let lake = Place { lake: Some(scratch.path().to_string_lossy().into_owned()), ..place }.open_lake().await?;
+        let metrics = Metrics::default();
+        let destination = ingest::embedded(lake.clone(), metrics.clone());
+        let mut importer = Importer::new(destination.upload(), Labels::default(), Surroundings::default(), self.limits);
+        let mut summary = blocking(move || {
+            let mut lines = Vec::new();
+            for batch in organisation::history(Timestamp::now()) {
+                serde_json::to_writer(&mut lines, &batch).map_err(|cause| failed(cause.into()))?;
+                lines.push(b'\n');
+            }
+            importer.import_stream("the demo", Cursor::new(lines))?;
+            importer.finish()
+        })
+        .await?;
+        summary.failures.pop().map_or(Ok(()), Err)?;
+        print!("A made-up organisation's last four weeks, redacted and stored in a scratch lake:\n{summary}");
+
+        let queries = Queries::new(lake.clone())?;
+        let search = Question::Search(Search { query: "ECONNREFUSED".into(), ..Search::default() });
+        let questions = [
+            ("Where did this error appear?", "search -q ECONNREFUSED", search, 5),
+            ("Which tests are flaky?", "flaky", Question::Flaky, 8),
+            ("Which stories fail, or have no test that runs?", "coverage", Question::Coverage, 0),
+        ];
+        let server = format!("http://{}", listener.local_addr().map_err(failed)?);
+        for (title, command, question, limit) in questions {
+            let columns = print::table_columns(&question);
+            let page = queries.list(question, Filter::default(), &Paging { limit: Some(limit), cursor: None }).await?;
+            println!("\n{title} ({} of {})\n$ testlake {command} --server {server}", page.items.len(), page.total);
+            print::page(&page, Format::Table, Some(columns), &mut io::stdout()).map_err(failed)?;
+        }
+        println!("\nThe same answers are at {server}/v1/flaky and its neighbours. Ctrl-C stops, and deletes the lake.");
+        let routes = operator_routes(lake, &metrics).merge(query_routes(queries)).merge(gateway_routes(destination, self.limits));
+        serve_until(listener, routes, stop, place.timeout).await
+    }
+}

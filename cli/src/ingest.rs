@@ -1,0 +1,109 @@
+//! `testlake ingest`.
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use testlake_ingest::{Destination, Importer, Labels, Limits, Publisher, Spool, Summary, Surroundings, follow_live};
+use testlake_lake::{Lake, Metrics, Writer};
+use testlake_proto::{Problem, ProblemKind};
+use tokio::runtime::Handle;
+
+use crate::kafka::Kafka;
+use crate::place::Place;
+use crate::{print, signals};
+
+const FLUSH_BYTES: usize = 32 << 20;
+
+#[derive(clap::Args)]
+pub(crate) struct Ingest {
+    #[arg(value_name = "PATH", required_unless_present_any = ["spooled", "live"])]
+    paths: Vec<PathBuf>,
+    /// Keep following the folders, and store each report as it is written or rewritten
+    #[arg(long, env = "TESTLAKE_WATCH", conflicts_with_all = ["live", "spooled"])]
+    watch: bool,
+    /// Read a reporter's batches from standard input, and spool what cannot be sent
+    #[arg(long)]
+    live: bool,
+    /// Send what reporters left in the spool
+    #[arg(long, conflicts_with_all = ["live", "paths"])]
+    spooled: bool,
+    #[arg(long, env = "TESTLAKE_SPOOL", default_value = ".testlake-spool", value_name = "FOLDER")]
+    spool: PathBuf,
+    #[command(flatten)]
+    labels: Labels,
+    #[command(flatten)]
+    limits: Limits,
+    #[command(flatten)]
+    kafka: Kafka,
+}
+
+pub(crate) fn embedded(lake: Lake, metrics: Metrics) -> Destination {
+    Destination::Lake { writer: Writer::spawn(lake.clone(), metrics), lake, flush_bytes: FLUSH_BYTES }
+}
+
+/// Blocks.
+fn connect(place: &Place, kafka: &Kafka) -> Result<Destination, Problem> {
+    let open_lake = || Handle::current().block_on(place.open_or_create_lake());
+    Ok(match (kafka.config()?, place.client()?) {
+        (Some(config), gateway) => {
+            let publisher = Publisher::new(&config, &kafka.topic, place.timeout)?;
+            publisher.check_topic(false)?;
+            // Only a lake that is named: the default one is not the processor's.
+            let lake = place.named_lake().filter(|_| gateway.is_none()).map(|_| open_lake()).transpose()?;
+            Destination::Kafka { publisher, lake, gateway }
+        }
+        (None, Some(gateway)) => Destination::Gateway(gateway),
+        (None, None) => embedded(open_lake()?, Metrics::default()),
+    })
+}
+
+impl Ingest {
+    /// Blocks, and returns the files that were refused.
+    pub(crate) fn run(self, place: Place) -> Result<Vec<Problem>, Problem> {
+        let variables = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+        let (surroundings, spool) = (Surroundings::from_variables(&variables.collect()), Spool(self.spool));
+        let (streams, paths): (Vec<_>, Vec<_>) = self.paths.into_iter().partition(|path| path.as_os_str() == "-");
+        if (self.live && !paths.is_empty()) || (self.watch && !streams.is_empty()) {
+            return Err(ProblemKind::BadInput.because("--live reads only standard input, and --watch only paths"));
+        } else if self.live {
+            return follow_live(&self.labels, &surroundings, &spool, move || connect(&place, &self.kafka));
+        }
+        let destination = connect(&place, &self.kafka)?;
+        if self.spooled {
+            return spool.send(&destination).map(show);
+        }
+        let mut importer = Importer::new(destination.upload(), self.labels, surroundings, self.limits);
+        importer.show_progress(|progress| eprintln!("{}", print::inert(progress)));
+        if self.watch {
+            return watch(&mut importer, &paths);
+        } else if !streams.is_empty() {
+            importer.import_stream("standard input", io::stdin())?;
+        }
+        importer.import_paths(&paths)?;
+        importer.finish().map(show)
+    }
+}
+
+fn show(summary: Summary) -> Vec<Problem> {
+    // What is stored stays stored if no one reads this.
+    write!(io::stdout(), "{}", print::inert(&summary.to_string())).ok();
+    summary.failures
+}
+
+/// Returns what still cannot be read when it is stopped.
+fn watch(importer: &mut Importer, paths: &[PathBuf]) -> Result<Vec<Problem>, Problem> {
+    let (stop, mut told, mut failures) = (signals::stop_token(), BTreeSet::new(), Vec::new());
+    eprintln!("watching; Ctrl-C stops");
+    importer.watch(
+        paths,
+        || stop.is_cancelled(),
+        |summary| {
+            failures = if summary.reports > 0 { show(summary) } else { summary.failures };
+            for failure in failures.iter().filter(|failure| told.insert(failure.detail.clone())) {
+                eprintln!("waiting: {}", print::inert(&failure.detail));
+            }
+        },
+    )?;
+    Ok(failures)
+}

@@ -1,0 +1,112 @@
+//! The `testlake` binary: arguments and wiring.
+
+mod ask;
+mod demo;
+mod ingest;
+mod kafka;
+mod place;
+mod print;
+mod serve;
+mod signals;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use clap::parser::ValueSource;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use testlake_proto::{Problem, ProblemKind, Search};
+use testlake_query::Question;
+use tracing_subscriber::EnvFilter;
+
+use ask::List;
+use place::Place;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Keeps the evidence of every test run as redacted Parquet, and answers questions about it
+#[derive(Parser)]
+#[command(name = "testlake", version, after_help = "Exit codes: 0 done, 2 bad input, 3 a service did not answer, 4 needs an operator.")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    place: Place,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Fill a scratch lake with a made-up organisation, answer questions about it, and serve it
+    Demo(demo::Demo),
+    /// Run the gateway, the processor and the query service
+    Serve(serve::Serve),
+    /// Store reports: files, folders, archives, or - for standard input
+    Ingest(ingest::Ingest),
+    /// Find text in names, errors, output and steps, newest first
+    Search {
+        #[command(flatten)]
+        search: Search,
+        #[command(flatten)]
+        list: List,
+    },
+    /// List the tests that both failed and passed on the same code
+    Flaky(List),
+    /// List the stories, judged by the latest results of their tests
+    Coverage(List),
+    /// List the runs, newest first
+    Runs(List),
+    /// List the attempts of one test, newest first
+    History {
+        /// As `search --format json` gives it
+        test_id: String,
+        #[command(flatten)]
+        list: List,
+    },
+    /// Run read-only SQL over runs, attempts, steps, captures and rejects
+    Sql(ask::Sql),
+    /// Write out all that the filters choose
+    Export(ask::Export),
+}
+
+fn main() -> ExitCode {
+    let matches = Arguments::command().get_matches();
+    let Arguments { command, mut place } = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    if matches.value_source("lake") == Some(ValueSource::CommandLine) && matches.value_source("server") == Some(ValueSource::EnvVariable) {
+        place.server = None;
+    }
+    let log = EnvFilter::try_from_env("TESTLAKE_LOG").unwrap_or_else(|_| "warn,testlake=info".into());
+    tracing_subscriber::fmt().with_env_filter(log).with_target(false).with_ansi(std::io::stderr().is_terminal()).with_writer(std::io::stderr).init();
+
+    let failures = match tokio::runtime::Runtime::new() {
+        Ok(runtime) => {
+            let outcome = runtime.block_on(run(command, place));
+            // A thread may still be waiting for a service that is down.
+            runtime.shutdown_background();
+            outcome.unwrap_or_else(|problem| vec![problem])
+        }
+        Err(cause) => vec![ProblemKind::Internal.because(cause)],
+    };
+    failures.iter().for_each(|problem| eprintln!("error: {}", print::inert(&problem.detail)));
+    failures.iter().map(|problem| problem.kind.exit_code()).max().unwrap_or_default().into()
+}
+
+/// Returns the failures that did not stop it.
+async fn run(command: Command, place: Place) -> Result<Vec<Problem>, Problem> {
+    match command {
+        Command::Ingest(ingest) => return blocking(move || ingest.run(place)).await,
+        Command::Demo(demo) => demo.run(place).await,
+        Command::Serve(serve) => serve.run(&place).await,
+        Command::Search { search, list } => list.run(Question::Search(search), &place).await,
+        Command::Flaky(list) => list.run(Question::Flaky, &place).await,
+        Command::Coverage(list) => list.run(Question::Coverage, &place).await,
+        Command::Runs(list) => list.run(Question::Runs, &place).await,
+        Command::History { test_id, list } => list.run(Question::History { test_id }, &place).await,
+        Command::Sql(sql) => sql.run(&place).await,
+        Command::Export(export) => export.run(&place).await,
+    }
+    .map(|()| Vec::new())
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Problem> + Send + 'static) -> Result<T, Problem> {
+    tokio::task::spawn_blocking(work).await.map_err(|cause| ProblemKind::Internal.because(cause))?
+}

@@ -1,0 +1,42 @@
+//! The lake or the server that a command works on.
+
+use std::time::Duration;
+
+use testlake_ingest::GatewayClient;
+use testlake_lake::{Lake, Store};
+use testlake_proto::Problem;
+
+const DEFAULT_LAKE: &str = ".testlake";
+
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "Where")]
+pub(crate) struct Place {
+    /// A folder, or an s3://, gs:// or az:// URL [default: .testlake]
+    #[arg(long, global = true, env = "TESTLAKE_LAKE", value_name = "PATH|URL")]
+    pub(crate) lake: Option<String>,
+    /// A `testlake serve`, in place of the lake
+    #[arg(long, global = true, env = "TESTLAKE_SERVER", hide_env_values = true, value_name = "URL")]
+    pub(crate) server: Option<String>,
+    /// How long to wait for a broker, store or server that does not answer
+    #[arg(long, global = true, env = "TESTLAKE_TIMEOUT", default_value = "30s", value_parser = humantime::parse_duration)]
+    pub(crate) timeout: Duration,
+}
+
+impl Place {
+    /// CI systems set a variable that has no value to nothing.
+    pub(crate) fn named_lake(&self) -> Option<&str> {
+        self.lake.as_deref().filter(|lake| !lake.is_empty())
+    }
+
+    pub(crate) async fn open_lake(&self) -> Result<Lake, Problem> {
+        Ok(Lake::open(Store::open(self.named_lake().unwrap_or(DEFAULT_LAKE), self.timeout)?).await?)
+    }
+
+    pub(crate) async fn open_or_create_lake(&self) -> Result<Lake, Problem> {
+        Ok(Lake::open(Store::open_or_create(self.named_lake().unwrap_or(DEFAULT_LAKE), self.timeout)?).await?)
+    }
+
+    pub(crate) fn client(&self) -> Result<Option<GatewayClient>, Problem> {
+        self.server.as_deref().filter(|url| !url.is_empty()).map(|url| GatewayClient::new(url, self.timeout)).transpose()
+    }
+}
