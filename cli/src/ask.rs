@@ -73,7 +73,8 @@ impl List {
         let page = match place.client()? {
             Some(server) => {
                 let request = server.request(Method::GET, &question.route()).query(&self.filter).query(&self.paging);
-                fetch(&server, if let Question::Search(search) = &question { request.query(search) } else { request }).await?
+                fetch(&server, if let Question::Search(search) = &question { request.query(search) } else { request })
+                    .await?
             }
             None => Queries::new(place.open_lake().await?)?.list(question, self.filter, &self.paging).await?,
         };
@@ -84,7 +85,16 @@ impl List {
 impl Sql {
     pub(crate) async fn run(self, place: &Place) -> Result<(), Problem> {
         let page = match place.client()? {
-            Some(server) => fetch(&server, server.request(Method::POST, &["v1", "sql"]).query(&self.paging).json(&json!({"query": self.query}))).await?,
+            Some(server) => {
+                fetch(
+                    &server,
+                    server
+                        .request(Method::POST, &["v1", "sql"])
+                        .query(&self.paging)
+                        .json(&json!({"query": self.query})),
+                )
+                .await?
+            }
             None => Queries::new(place.open_lake().await?)?.sql(self.query, &self.paging).await?,
         };
         self.output.show(&page, self.format, None)
@@ -142,7 +152,9 @@ impl Output {
 
     /// A reader such as `head` may leave early.
     fn close(&self, written: io::Result<()>) -> Result<(), Problem> {
-        written.or_else(|cause| if cause.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(self.unwritable(&cause)) })
+        written.or_else(
+            |cause| if cause.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(self.unwritable(&cause)) },
+        )
     }
 
     fn unwritable(&self, cause: &io::Error) -> Problem {

@@ -61,7 +61,8 @@ fn connect(place: &Place, kafka: &Kafka) -> Result<Destination, Problem> {
 impl Ingest {
     /// Blocks, and returns the files that were refused.
     pub(crate) fn run(self, place: Place) -> Result<Vec<Problem>, Problem> {
-        let variables = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+        let variables =
+            std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
         let (surroundings, spool) = (Surroundings::from_variables(&variables.collect()), Spool(self.spool));
         let (streams, paths): (Vec<_>, Vec<_>) = self.paths.into_iter().partition(|path| path.as_os_str() == "-");
         if (self.live && !paths.is_empty()) || (self.watch && !streams.is_empty()) {

@@ -21,13 +21,31 @@ pub(crate) struct Kafka {
     #[arg(long, env = "TESTLAKE_KAFKA_USERNAME", value_name = "NAME", requires = "kafka_password")]
     kafka_username: Option<String>,
     /// Prefer the variable: other users can see a command line
-    #[arg(long, env = "TESTLAKE_KAFKA_PASSWORD", hide_env_values = true, allow_hyphen_values = true, value_name = "PASSWORD")]
+    #[arg(
+        long,
+        env = "TESTLAKE_KAFKA_PASSWORD",
+        hide_env_values = true,
+        allow_hyphen_values = true,
+        value_name = "PASSWORD"
+    )]
     kafka_password: Option<String>,
-    #[arg(long, env = "TESTLAKE_KAFKA_MECHANISM", default_value = "SCRAM-SHA-512", value_name = "NAME", ignore_case = true)]
+    #[arg(
+        long,
+        env = "TESTLAKE_KAFKA_MECHANISM",
+        default_value = "SCRAM-SHA-512",
+        value_name = "NAME",
+        ignore_case = true
+    )]
     #[arg(value_parser = ["SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN"])]
     kafka_mechanism: String,
     /// Any librdkafka setting; may be repeated
-    #[arg(long, env = "TESTLAKE_KAFKA_OPTION", hide_env_values = true, value_name = "KEY=VALUE", value_delimiter = '\n')]
+    #[arg(
+        long,
+        env = "TESTLAKE_KAFKA_OPTION",
+        hide_env_values = true,
+        value_name = "KEY=VALUE",
+        value_delimiter = '\n'
+    )]
     kafka_option: Vec<String>,
 }
 
@@ -37,17 +55,26 @@ impl Kafka {
         let Some(brokers) = self.brokers.as_ref().filter(|brokers| !brokers.is_empty()) else { return Ok(None) };
         let mut config = ClientConfig::new();
         let has_tls = self.kafka_tls || self.kafka_ca.is_some();
-        let protocol = [if self.kafka_username.is_some() { "sasl_" } else { "" }, if has_tls { "ssl" } else { "plaintext" }];
-        config.set("bootstrap.servers", brokers).set("client.id", "testlake").set("security.protocol", protocol.concat());
+        let protocol =
+            [if self.kafka_username.is_some() { "sasl_" } else { "" }, if has_tls { "ssl" } else { "plaintext" }];
+        config
+            .set("bootstrap.servers", brokers)
+            .set("client.id", "testlake")
+            .set("security.protocol", protocol.concat());
         if has_tls {
             // The OpenSSL that is built in does not know where this system keeps its certificates.
             config.set("ssl.ca.location", self.kafka_ca.as_deref().unwrap_or("probe"));
         }
         if let Some((username, password)) = self.kafka_username.as_ref().zip(self.kafka_password.as_ref()) {
-            config.set("sasl.mechanism", self.kafka_mechanism.to_uppercase()).set("sasl.username", username).set("sasl.password", password);
+            config
+                .set("sasl.mechanism", self.kafka_mechanism.to_uppercase())
+                .set("sasl.username", username)
+                .set("sasl.password", password);
         }
         for option in &self.kafka_option {
-            let (key, value) = option.split_once('=').ok_or_else(|| ProblemKind::BadInput.because("--kafka-option takes KEY=VALUE"))?;
+            let (key, value) = option
+                .split_once('=')
+                .ok_or_else(|| ProblemKind::BadInput.because("--kafka-option takes KEY=VALUE"))?;
             config.set(key.trim(), value);
         }
         Ok(Some(config))

@@ -26,7 +26,11 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Keeps the evidence of every test run as redacted Parquet, and answers questions about it
 #[derive(Parser)]
-#[command(name = "testlake", version, after_help = "Exit codes: 0 done, 2 bad input, 3 a service did not answer, 4 needs an operator.")]
+#[command(
+    name = "testlake",
+    version,
+    after_help = "Exit codes: 0 done, 2 bad input, 3 a service did not answer, 4 needs an operator."
+)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -71,11 +75,18 @@ enum Command {
 fn main() -> ExitCode {
     let matches = Arguments::command().get_matches();
     let Arguments { command, mut place } = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    if matches.value_source("lake") == Some(ValueSource::CommandLine) && matches.value_source("server") == Some(ValueSource::EnvVariable) {
+    if matches.value_source("lake") == Some(ValueSource::CommandLine)
+        && matches.value_source("server") == Some(ValueSource::EnvVariable)
+    {
         place.server = None;
     }
     let log = EnvFilter::try_from_env("TESTLAKE_LOG").unwrap_or_else(|_| "warn,testlake=info".into());
-    tracing_subscriber::fmt().with_env_filter(log).with_target(false).with_ansi(std::io::stderr().is_terminal()).with_writer(std::io::stderr).init();
+    tracing_subscriber::fmt()
+        .with_env_filter(log)
+        .with_target(false)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_writer(std::io::stderr)
+        .init();
 
     let failures = match tokio::runtime::Runtime::new() {
         Ok(runtime) => {

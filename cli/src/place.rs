@@ -37,6 +37,10 @@ impl Place {
     }
 
     pub(crate) fn client(&self) -> Result<Option<GatewayClient>, Problem> {
-        self.server.as_deref().filter(|url| !url.is_empty()).map(|url| GatewayClient::new(url, self.timeout)).transpose()
+        self.server
+            .as_deref()
+            .filter(|url| !url.is_empty())
+            .map(|url| GatewayClient::new(url, self.timeout))
+            .transpose()
     }
 }

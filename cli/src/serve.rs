@@ -68,7 +68,8 @@ impl Serve {
         let listener = self.listen.bind().await?;
         let (lake, metrics) = (place.open_or_create_lake().await?, Metrics::default());
         let has = |role: Role| self.roles.contains(&role);
-        let (destination, processor) = match self.kafka.config()?.filter(|_| has(Role::Gateway) || has(Role::Processor)) {
+        let (destination, processor) = match self.kafka.config()?.filter(|_| has(Role::Gateway) || has(Role::Processor))
+        {
             Some(kafka) => {
                 let (topic, timeout) = (self.kafka.topic, place.timeout);
                 let publisher = Publisher::new(&kafka, &topic, timeout)?;
@@ -77,11 +78,16 @@ impl Serve {
                 // One column of a commit must stay below Arrow's 2 GiB.
                 let flush_bytes = self.flush_bytes.as_u64().min(1 << 30) as usize;
                 let (group, flush_age, accept_gaps) = (self.group, self.flush_age, self.accept_gaps);
-                let settings = Settings { kafka, cluster_id, topic, group, flush_age, flush_bytes, timeout, accept_gaps };
-                let processor = has(Role::Processor).then(|| Processor::join(settings, lake.clone(), metrics.clone())).transpose()?;
+                let settings =
+                    Settings { kafka, cluster_id, topic, group, flush_age, flush_bytes, timeout, accept_gaps };
+                let processor = has(Role::Processor)
+                    .then(|| Processor::join(settings, lake.clone(), metrics.clone()))
+                    .transpose()?;
                 (Destination::Kafka { publisher, lake: Some(lake.clone()), gateway: None }, processor)
             }
-            None if has(Role::Processor) && !has(Role::Gateway) => return Err(ProblemKind::BadInput.because("the processor needs --kafka")),
+            None if has(Role::Processor) && !has(Role::Gateway) => {
+                return Err(ProblemKind::BadInput.because("the processor needs --kafka"));
+            }
             None => (ingest::embedded(lake.clone(), metrics.clone()), None),
         };
         let gateway = has(Role::Gateway).then(|| gateway_routes(destination, self.limits));
@@ -103,16 +109,26 @@ impl Serve {
 
 impl Listen {
     pub(crate) async fn bind(&self) -> Result<TcpListener, Problem> {
-        let refused = |cause| ProblemKind::BadInput.because(format!("cannot listen on {}: {cause}; choose another address with --listen", self.address));
+        let refused = |cause| {
+            ProblemKind::BadInput
+                .because(format!("cannot listen on {}: {cause}; choose another address with --listen", self.address))
+        };
         TcpListener::bind(&self.address).await.map_err(refused)
     }
 }
 
 /// After `stop`, requests under way have `patience` to finish.
-pub(crate) async fn serve_until(listener: TcpListener, routes: Router, stop: CancellationToken, patience: Duration) -> Result<(), Problem> {
+pub(crate) async fn serve_until(
+    listener: TcpListener,
+    routes: Router,
+    stop: CancellationToken,
+    patience: Duration,
+) -> Result<(), Problem> {
     let failed = |cause| ProblemKind::Internal.because(cause);
     println!("listening on http://{}", listener.local_addr().map_err(failed)?);
-    let routes = routes.fallback(async || ProblemKind::NotFound.because("there is no such route; try /v1/runs, /v1/search?q=, /v1/flaky or /v1/coverage"));
+    let routes = routes.fallback(async || {
+        ProblemKind::NotFound.because("there is no such route; try /v1/runs, /v1/search?q=, /v1/flaky or /v1/coverage")
+    });
     let listener = axum::serve::ListenerExt::tap_io(listener, |connection| drop(connection.set_nodelay(true)));
     tokio::select! {
         served = axum::serve(listener, routes).with_graceful_shutdown(stop.clone().cancelled_owned()) => served.map_err(failed),
@@ -126,7 +142,8 @@ pub(crate) fn operator_routes(lake: Lake, metrics: &Metrics) -> Router {
     let registry = Arc::new(registry);
     let metrics = async move || {
         let mut page = String::new();
-        prometheus_client::encoding::text::encode(&mut page, &registry).map_err(|cause| ProblemKind::Internal.because(cause))?;
+        prometheus_client::encoding::text::encode(&mut page, &registry)
+            .map_err(|cause| ProblemKind::Internal.because(cause))?;
         Ok::<_, Problem>(([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], page))
     };
     let ready = async move || lake.snapshot().await.map(|_| "ready\n").map_err(Problem::from);

@@ -19,7 +19,8 @@ pub(crate) fn stop_token() -> CancellationToken {
 #[cfg(unix)]
 fn next_signal() -> impl Future<Output = ()> {
     use tokio::signal::unix::{SignalKind, signal};
-    let [mut interrupt, mut terminate] = [SignalKind::interrupt(), SignalKind::terminate()].map(|kind| signal(kind).expect("these signals can be caught"));
+    let [mut interrupt, mut terminate] = [SignalKind::interrupt(), SignalKind::terminate()]
+        .map(|kind| signal(kind).expect("these signals can be caught"));
     async move {
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
     }

@@ -40,7 +40,8 @@ pub fn gateway_routes(destination: Destination, limits: Limits) -> Router {
 
 async fn events(State(gateway): State<Arc<Gateway>>, headers: HeaderMap, body: Body) -> Result<Json<Summary>, Problem> {
     let _turn = gateway.admission.acquire().await;
-    let too_large = || ProblemKind::TooLarge.because(format!("the body was cut off, or is over {} MiB", MAX_EVENTS_BYTES >> 20));
+    let too_large =
+        || ProblemKind::TooLarge.because(format!("the body was cut off, or is over {} MiB", MAX_EVENTS_BYTES >> 20));
     let text_of = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     if text_of(header::CONTENT_LENGTH).parse().is_ok_and(|bytes: usize| bytes > MAX_EVENTS_BYTES) {
         return Err(too_large());
@@ -68,7 +69,9 @@ fn decode(body: Bytes, is_protobuf: bool) -> Result<Vec<Batch>, String> {
         return Ok(vec![Batch::from_protobuf(body).map_err(|cause| cause.to_string())?]);
     }
     let mut batches = Vec::new();
-    for batch in formats::native_batches(formats::text(formats::decompressed(io::Cursor::new(body)).map_err(|cause| cause.to_string())?)) {
+    for batch in formats::native_batches(formats::text(
+        formats::decompressed(io::Cursor::new(body)).map_err(|cause| cause.to_string())?,
+    )) {
         let (line, batch) = batch.map_err(|cause| cause.to_string())?;
         batches.push(batch.validated().map_err(|cause| format!("line {line}: {cause}"))?);
     }

@@ -162,7 +162,10 @@ impl Surroundings {
             Run {
                 id: expand(provider.id),
                 commit: expand(provider.commit),
-                branch: expand(provider.branch).trim_start_matches("refs/heads/").trim_start_matches("origin/").to_owned(),
+                branch: expand(provider.branch)
+                    .trim_start_matches("refs/heads/")
+                    .trim_start_matches("origin/")
+                    .to_owned(),
                 build_url: expand(provider.build_url),
                 source: expand(provider.job),
                 shard: shards.and(number(shard)).map(|shard| shard.saturating_add(1 - first)),
@@ -200,7 +203,11 @@ impl Surroundings {
         let head = self.may_ask_git.then(|| git(&["log", "-1", "--no-show-signature", "--format=%H %ct"]))??;
         let (commit, seconds) = head.split_once(' ')?;
         let branch = git(&["symbolic-ref", "--quiet", "--short", "HEAD"]).unwrap_or_default();
-        Some(Head { commit: commit.to_owned(), branch, made_at: Timestamp { seconds: seconds.parse().ok()?, nanos: 0 } })
+        Some(Head {
+            commit: commit.to_owned(),
+            branch,
+            made_at: Timestamp { seconds: seconds.parse().ok()?, nanos: 0 },
+        })
     }
 }
 

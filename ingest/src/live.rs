@@ -33,7 +33,8 @@ pub struct Spool(pub PathBuf);
 impl Spool {
     /// Sends and deletes what is there now.
     pub fn send(&self, destination: &Destination) -> Result<Summary, Problem> {
-        let (mut summary, mut upload, mut redactor) = (Summary::default(), destination.upload(), Redactor::new(Recall::Nothing));
+        let (mut summary, mut upload, mut redactor) =
+            (Summary::default(), destination.upload(), Redactor::new(Recall::Nothing));
         for paths in self.files().chunks(16) {
             for path in paths {
                 // Another process may just have sent it.
@@ -41,7 +42,8 @@ impl Spool {
                 summary.reports += 1;
                 for line in BufReader::new(file).split(b'\n') {
                     let batch = Batch::from_json(&line.map_err(|cause| self.unusable(cause))?);
-                    let batch = batch.map_err(|cause| ProblemKind::BadInput.because(format!("{}: {cause}", path.display())))?;
+                    let batch =
+                        batch.map_err(|cause| ProblemKind::BadInput.because(format!("{}: {cause}", path.display())))?;
                     let batch = redactor.redact(batch);
                     summary.count(&batch);
                     upload.send(batch)?;
@@ -58,7 +60,8 @@ impl Spool {
     /// Oldest first.
     fn files(&self) -> Vec<PathBuf> {
         let entries = fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.path());
-        let mut paths: Vec<_> = entries.filter(|path| path.extension().is_some_and(|found| found == EXTENSION)).collect();
+        let mut paths: Vec<_> =
+            entries.filter(|path| path.extension().is_some_and(|found| found == EXTENSION)).collect();
         paths.sort();
         paths
     }
@@ -111,7 +114,8 @@ pub fn follow_live(
                 }
             };
             if let Some(batch) = batch {
-                serde_json::to_writer(&mut window, &batch.into_batch()).map_err(|cause| ProblemKind::Internal.because(cause))?;
+                serde_json::to_writer(&mut window, &batch.into_batch())
+                    .map_err(|cause| ProblemKind::Internal.because(cause))?;
                 window.push(b'\n');
             }
         }
@@ -125,13 +129,20 @@ pub fn follow_live(
     let no_answer = || Err(ProblemKind::Unavailable.because("the destination is slow to answer"));
     match ended.recv_timeout(LAST_CHANCE).unwrap_or_else(|_| no_answer()) {
         Ok(()) => drop(fs::remove_dir(&spool.0)),
-        Err(why) => eprintln!("{why}\nthe rest is in {}; the next run sends it, as does `testlake ingest --spooled`", spool.0.display()),
+        Err(why) => eprintln!(
+            "{why}\nthe rest is in {}; the next run sends it, as does `testlake ingest --spooled`",
+            spool.0.display()
+        ),
     }
     Ok(failures)
 }
 
 /// Until `woken` closes. Returns the outcome of a last try after that.
-fn keep_sending(spool: &Spool, woken: &Receiver<()>, connect: impl Fn() -> Result<Destination, Problem>) -> Result<(), Problem> {
+fn keep_sending(
+    spool: &Spool,
+    woken: &Receiver<()>,
+    connect: impl Fn() -> Result<Destination, Problem>,
+) -> Result<(), Problem> {
     let (mut destination, mut is_last) = (None, false);
     loop {
         let connected = destination.take().map_or_else(&connect, Ok);
@@ -156,9 +167,9 @@ fn read_lines() -> Receiver<Result<Batch, Problem>> {
         let refused = |cause: String| ProblemKind::BadInput.because(format!("standard input: {cause}"));
         while let Some(line) = input.next_line(&mut text).transpose() {
             let is_unreadable = line.is_err();
-            let batch = line.map_err(|cause| cause.to_string()).and_then(|number| {
-                parse_native(&text).map_err(|cause| format!("line {number}: {cause}"))
-            });
+            let batch = line
+                .map_err(|cause| cause.to_string())
+                .and_then(|number| parse_native(&text).map_err(|cause| format!("line {number}: {cause}")));
             if batches.send(batch.map_err(refused)).is_err() || is_unreadable {
                 break;
             }
@@ -196,7 +207,9 @@ impl<'a> Stream<'a> {
         self.labels.apply_variant(&mut batch.attempts);
         self.run = Some(Run { errors: Vec::new(), ..run.clone() });
         batch.run = Some(run);
-        Ok(self.redactor.redact(batch.validated().map_err(|cause| ProblemKind::BadInput.because(format!("standard input: {cause}")))?))
+        Ok(self.redactor.redact(
+            batch.validated().map_err(|cause| ProblemKind::BadInput.because(format!("standard input: {cause}")))?,
+        ))
     }
 
     fn begin(&self, mut run: Run) -> Run {

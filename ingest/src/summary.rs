@@ -70,7 +70,11 @@ impl fmt::Display for Summary {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { passed, failed, skipped, .. } = self;
         write!(out, "{}, {}: ", counted(self.reports, "report"), counted(self.runs.len() as u64, "run"))?;
-        write!(out, "{} ({passed} {PASSED}, {failed} {FAILED}, {skipped} {SKIPPED}), ", counted(self.attempts, "attempt"))?;
+        write!(
+            out,
+            "{} ({passed} {PASSED}, {failed} {FAILED}, {skipped} {SKIPPED}), ",
+            counted(self.attempts, "attempt")
+        )?;
         writeln!(out, "{}, {}", counted(self.steps, "step"), counted(self.captures, "capture"))?;
         let asides = [
             (self.duplicates, "event", "already stored"),

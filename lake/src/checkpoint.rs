@@ -35,7 +35,8 @@ pub(crate) async fn write(store: &Store, snapshot: &Snapshot) -> Result<(), Lake
 /// The snapshot of the latest checkpoint, or an empty one.
 pub(crate) async fn read_latest(store: &Store) -> Result<Snapshot, LakeError> {
     let pointer = store.read(&pointer_path()).await?;
-    let version = match pointer.and_then(|pointer| serde_json::from_slice::<Value>(&pointer).ok()?["version"].as_u64()) {
+    let version = match pointer.and_then(|pointer| serde_json::from_slice::<Value>(&pointer).ok()?["version"].as_u64())
+    {
         Some(version) => Some(version),
         // Listing also tells a missing bucket from an empty lake.
         None => {
@@ -77,7 +78,8 @@ fn schema() -> Schema {
     let field = |name: &str, data_type| Field::new(name, data_type, true);
     let text = |name| field(name, DataType::Utf8);
     let long = |name| field(name, DataType::Int64);
-    let map = |name| Field::new_map(name, "key_value", Field::new("key", DataType::Utf8, false), text("value"), false, true);
+    let map =
+        |name| Field::new_map(name, "key_value", Field::new("key", DataType::Utf8, false), text("value"), false, true);
     let group = |name, fields: Vec<Field>| Field::new_struct(name, fields, true);
     let data_change = || field("dataChange", DataType::Boolean);
     Schema::new(vec![

@@ -79,11 +79,15 @@ impl Committer {
         Ok(tallies)
     }
 
-    async fn commit_fresh_rows(&mut self, groups: &mut [Keyed], advances: &[Advance]) -> Result<Vec<Vec<Fate>>, LakeError> {
+    async fn commit_fresh_rows(
+        &mut self,
+        groups: &mut [Keyed],
+        advances: &[Advance],
+    ) -> Result<Vec<Vec<Fate>>, LakeError> {
         let (mut written_for, mut written) = (Vec::new(), Vec::new());
         loop {
-        let stretches = groups.iter().flat_map(|keyed| &keyed.keys.stretches);
-        let scopes: BTreeSet<Scope> = stretches.flat_map(|stretch| [stretch.scope, stretch.run_scope]).collect();
+            let stretches = groups.iter().flat_map(|keyed| &keyed.keys.stretches);
+            let scopes: BTreeSet<Scope> = stretches.flat_map(|stretch| [stretch.scope, stretch.run_scope]).collect();
             let snapshot = self.lake.snapshot().await?;
             if let Some(moved) = advances.iter().find(|advance| snapshot.offset(&advance.partition) != advance.from) {
                 self.discard(&written).await;
@@ -98,7 +102,8 @@ impl Committer {
             }
 
             let mut added = HashMap::default();
-            let fates: Vec<Vec<Fate>> = groups.iter().map(|keyed| duplicates::judge(&self.seen, keyed, &mut added)).collect();
+            let fates: Vec<Vec<Fate>> =
+                groups.iter().map(|keyed| duplicates::judge(&self.seen, keyed, &mut added)).collect();
             // Another writer's commit seldom changes which rows are fresh, so the files usually stand.
             if fates != written_for {
                 self.discard(&written).await;
@@ -140,7 +145,8 @@ impl Committer {
                 draft.tags.extend(stretches.flat_map(|stretch| [stretch.scope, stretch.run_scope]).map(keys::tag));
             }
         }
-        let writes: Vec<_> = drafts.into_iter().map(|((kind, day), draft)| files::write(&self.lake.store, kind, day, draft)).collect();
+        let writes: Vec<_> =
+            drafts.into_iter().map(|((kind, day), draft)| files::write(&self.lake.store, kind, day, draft)).collect();
         futures::stream::iter(writes).buffered(CONCURRENT_WRITES).try_collect().await
     }
 

@@ -37,7 +37,8 @@ pub(crate) fn send_home(seen: &Seen, groups: &mut [Keyed]) -> Result<bool, Arrow
         let mut moves = Vec::new();
         for stretch in &keys.stretches {
             let Some((report, run_id)) = &stretch.home else { continue };
-            let home = homes.entry(*report).or_insert_with(|| seen.home(stretch.scope, *report).unwrap_or(run_id).clone());
+            let home =
+                homes.entry(*report).or_insert_with(|| seen.home(stretch.scope, *report).unwrap_or(run_id).clone());
             if home != run_id {
                 moves.push((stretch.rows.clone(), home.clone()));
             }
@@ -56,31 +57,35 @@ pub(crate) fn send_home(seen: &Seen, groups: &mut [Keyed]) -> Result<bool, Arrow
     Ok(has_moved)
 }
 
-    /// Also notes in `added` the keys that the commit will add.
-    pub(crate) fn judge(seen: &Seen, Keyed { group, keys, .. }: &Keyed, added: &mut HashMap<Scope, HashSet<Key>>) -> Vec<Fate> {
-        let mut fates = vec![Fate::Stored; group.rows.num_rows()];
-        for stretch in &keys.stretches {
-            let (stored, adding) = (seen.keys(stretch.scope), added.entry(stretch.scope).or_default());
-            adding.reserve(stretch.rows.len());
-            let mut is_new = |key: Key| !stored.is_some_and(|stored| stored.contains(&key)) && adding.insert(key);
-            for row in stretch.rows.clone() {
-                if !is_new(keys.rows[row]) {
-                    fates[row] = Fate::Duplicate;
-                } else if keys.identities.get(row).is_some_and(|identity| !is_new(*identity)) {
-                    fates[row] = Fate::Further;
-                }
+/// Also notes in `added` the keys that the commit will add.
+pub(crate) fn judge(
+    seen: &Seen,
+    Keyed { group, keys, .. }: &Keyed,
+    added: &mut HashMap<Scope, HashSet<Key>>,
+) -> Vec<Fate> {
+    let mut fates = vec![Fate::Stored; group.rows.num_rows()];
+    for stretch in &keys.stretches {
+        let (stored, adding) = (seen.keys(stretch.scope), added.entry(stretch.scope).or_default());
+        adding.reserve(stretch.rows.len());
+        let mut is_new = |key: Key| !stored.is_some_and(|stored| stored.contains(&key)) && adding.insert(key);
+        for row in stretch.rows.clone() {
+            if !is_new(keys.rows[row]) {
+                fates[row] = Fate::Duplicate;
+            } else if keys.identities.get(row).is_some_and(|identity| !is_new(*identity)) {
+                fates[row] = Fate::Further;
             }
-            if group.kind == Kind::Run {
-                let is_stored = seen.keys(stretch.run_scope).is_some_and(|stored| stored.contains(&stretch.run_key));
-                for fate in fates[stretch.rows.clone()].iter_mut().filter(|fate| **fate == Fate::Stored) {
-                    if is_stored || !added.entry(stretch.run_scope).or_default().insert(stretch.run_key) {
-                        *fate = Fate::Further;
-                    }
+        }
+        if group.kind == Kind::Run {
+            let is_stored = seen.keys(stretch.run_scope).is_some_and(|stored| stored.contains(&stretch.run_key));
+            for fate in fates[stretch.rows.clone()].iter_mut().filter(|fate| **fate == Fate::Stored) {
+                if is_stored || !added.entry(stretch.run_scope).or_default().insert(stretch.run_key) {
+                    *fate = Fate::Further;
                 }
             }
         }
-        fates
     }
+    fates
+}
 
 pub(crate) fn rows_with_fate(group: &Group, fates: &[Fate], wanted: Fate) -> Result<(Kind, RecordBatch), ArrowError> {
     let rows = filter_record_batch(&group.rows, &fates.iter().map(|fate| Some(*fate == wanted)).collect())?;

@@ -74,7 +74,9 @@ impl Keys {
         }
         let [identity, content] = distinguishing(kind).map(|names| cells(rows, names));
         let place = PLACE.map(|name| rows.column_by_name(name).and_then(|column| column.as_string_opt::<i32>()));
-        let place_of = |row| place.map(|column| column.filter(|column| column.is_valid(row)).map_or("", |column| column.value(row)));
+        let place_of = |row| {
+            place.map(|column| column.filter(|column| column.is_valid(row)).map_or("", |column| column.value(row)))
+        };
         // Updates are rows of the same kind to begin with.
         let seed = if kind == Kind::RunUpdate { Kind::Run } else { kind } as u64;
 
@@ -151,7 +153,13 @@ fn value_of(column: &dyn Array, is_presence_enough: bool) -> PushCell<'_> {
         }
         DataType::Boolean => Box::new(move |row, bytes| bytes.push(column.as_boolean().value(row).into())),
         _ => Box::new(move |row, bytes| {
-            column.as_list::<i32>().value(row).as_string::<i32>().iter().flatten().for_each(|text| push_text(bytes, text));
+            column
+                .as_list::<i32>()
+                .value(row)
+                .as_string::<i32>()
+                .iter()
+                .flatten()
+                .for_each(|text| push_text(bytes, text));
         }),
     }
 }

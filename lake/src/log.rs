@@ -96,7 +96,9 @@ impl Action {
         let Some(metadata) = &self.meta_data else { return Ok(()) };
         match metadata["configuration"][FORMAT_VERSION_KEY].as_str().and_then(|version| version.parse::<u32>().ok()) {
             Some(..=FORMAT_VERSION) => Ok(()),
-            Some(version) => Err(LakeError::TooNew(format!("format version {version}, and this reads {FORMAT_VERSION}"))),
+            Some(version) => {
+                Err(LakeError::TooNew(format!("format version {version}, and this reads {FORMAT_VERSION}")))
+            }
             None => Err(LakeError::Location(format!("the table `{TABLE_FOLDER}` there was not made by testlake"))),
         }
     }

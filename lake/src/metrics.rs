@@ -21,12 +21,20 @@ impl Metrics {
             ("testlake_events_consumed", "Events read from Kafka or, without Kafka, from clients", &self.consumed),
             ("testlake_events_committed", "Events stored", &self.committed),
             ("testlake_events_duplicate", "Events that the lake already held", &self.duplicate),
-            ("testlake_events_dropped", "Events let go after a rebalance or a failed commit, to be read again", &self.dropped),
+            (
+                "testlake_events_dropped",
+                "Events let go after a rebalance or a failed commit, to be read again",
+                &self.dropped,
+            ),
             ("testlake_messages_rejected", "Kafka messages stored as rejects", &self.rejected),
         ];
         for (name, help, counter) in counters {
             registry.register(name, help, counter.clone());
         }
-        registry.register("testlake_last_commit_timestamp_seconds", "When this process last committed", self.last_commit.clone());
+        registry.register(
+            "testlake_last_commit_timestamp_seconds",
+            "When this process last committed",
+            self.last_commit.clone(),
+        );
     }
 }

@@ -83,7 +83,8 @@ impl RowsBuilder {
         let test_ids: Vec<String> = batch.attempts().iter().map(|attempt| test_id(batch.run(), attempt)).collect();
         let (mut finished, mut open, mut steps, mut captures) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (attempt, test_id) in batch.attempts().iter().zip(&test_ids) {
-            let (test, result) = (attempt.test.as_ref().unwrap_or(run.test), attempt.result.as_ref().unwrap_or(run.result));
+            let (test, result) =
+                (attempt.test.as_ref().unwrap_or(run.test), attempt.result.as_ref().unwrap_or(run.result));
             let row = Row { attempt, test, test_id, result, ..run }.at(attempt.started_at, &plausible);
             if attempt.final_result().is_some() {
                 finished.push(row);
@@ -160,12 +161,16 @@ impl Builder {
         let texts = || StringBuilder::with_capacity(0, 0);
         match source {
             Source::Text(read) => Self::Text(texts(), read),
-            Source::Texts(read) => Self::Texts(ListBuilder::with_capacity(texts(), 0).with_field(schema::list_element()), read),
+            Source::Texts(read) => {
+                Self::Texts(ListBuilder::with_capacity(texts(), 0).with_field(schema::list_element()), read)
+            }
             Source::Json(read) => Self::Json(texts(), read),
             Source::Integer(read) => Self::Integer(Int64Builder::with_capacity(0), read),
             Source::Float(read) => Self::Float(Float64Builder::with_capacity(0), read),
             Source::Flag(read) => Self::Flag(BooleanBuilder::with_capacity(0), read),
-            Source::Time(read) => Self::Time(TimestampMicrosecondBuilder::with_capacity(0).with_timezone(schema::UTC), read),
+            Source::Time(read) => {
+                Self::Time(TimestampMicrosecondBuilder::with_capacity(0).with_timezone(schema::UTC), read)
+            }
         }
     }
 

@@ -107,7 +107,8 @@ const ATTEMPT: &[Column] = &[
 const OPEN: &[Column] = &[(
     "active_at",
     Time(|row| {
-        let times = row.attempt.steps.iter().filter_map(|step| step.started_at).filter(|time| *time <= Timestamp::now());
+        let times =
+            row.attempt.steps.iter().filter_map(|step| step.started_at).filter(|time| *time <= Timestamp::now());
         let latest = times.fold(row.started_at, Timestamp::max);
         Some(Timestamp { seconds: latest.seconds / 60 * 60, nanos: 0 })
     }),
@@ -178,7 +179,8 @@ impl Kind {
     pub fn schema(self) -> SchemaRef {
         static SCHEMAS: LazyLock<[SchemaRef; 7]> = LazyLock::new(|| {
             Kind::ALL.map(|kind| {
-                let fields = kind.columns().into_iter().map(|(name, source)| Field::new(name, source.data_type(), true));
+                let fields =
+                    kind.columns().into_iter().map(|(name, source)| Field::new(name, source.data_type(), true));
                 Arc::new(Schema::new(fields.collect::<Vec<_>>()))
             })
         });

@@ -45,7 +45,12 @@ impl Seen {
     }
 
     /// Brings the keys of `scopes` up to `snapshot`.
-    pub(crate) async fn catch_up(&mut self, store: &Store, snapshot: &Snapshot, scopes: &BTreeSet<Scope>) -> Result<(), LakeError> {
+    pub(crate) async fn catch_up(
+        &mut self,
+        store: &Store,
+        snapshot: &Snapshot,
+        scopes: &BTreeSet<Scope>,
+    ) -> Result<(), LakeError> {
         let mut behind: Vec<(u32, u64)> = Vec::new();
         for scope in scopes {
             behind.push((keys::tag(*scope), self.scopes.entry(*scope).or_default().commits));

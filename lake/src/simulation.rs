@@ -122,7 +122,9 @@ async fn process(store: Store, topic: &[Message], mut dice: fastrand::Rng) {
             let end = topic.len().min(start + dice.usize(1..4));
             let mut rows = RowsBuilder::default();
             topic[start..end].iter().for_each(|message| add(&mut rows, &mut redactor, *message));
-            committer.commit(vec![rows.finish()], &[Advance { partition: PARTITION.into(), from, to: end as i64 }]).await?;
+            committer
+                .commit(vec![rows.finish()], &[Advance { partition: PARTITION.into(), from, to: end as i64 }])
+                .await?;
             from = Some(end as i64);
         }
         Ok(())
@@ -173,7 +175,9 @@ async fn simulate(seed: u64) -> [[usize; 4]; 2] {
     let objects = Arc::new(Unreliable { objects: InMemory::new(), dice: dice.fork().into(), is_healed: false.into() });
     let store = Store::new("simulated", objects.clone());
     let processors = futures::future::join_all([(); 3].map(|()| process(store.clone(), &topic, dice.fork())));
-    let all = async { tokio::join!(processors, ingest(store.clone(), &also_ingested), ingest(store.clone(), &also_ingested)) };
+    let all = async {
+        tokio::join!(processors, ingest(store.clone(), &also_ingested), ingest(store.clone(), &also_ingested))
+    };
     tokio::time::timeout(Duration::from_secs(120), all).await.expect("the writers make progress");
 
     objects.is_healed.store(true, Ordering::Relaxed);

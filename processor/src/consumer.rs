@@ -36,7 +36,10 @@ impl ConsumerContext for Membership {
     /// The lake may be slow to tell the offsets, and the group must not wait for it.
     fn rebalance(&self, member: &Member, event: RDKafkaRespErr, given: &mut TopicPartitionList) {
         let (answer, partitions) = if event == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
-            (member.assign(&TopicPartitionList::new()), given.elements().iter().map(|given| given.partition()).collect())
+            (
+                member.assign(&TopicPartitionList::new()),
+                given.elements().iter().map(|given| given.partition()).collect(),
+            )
         } else {
             (member.unassign(), Vec::new())
         };
@@ -51,7 +54,10 @@ pub(crate) fn join(settings: &Settings) -> KafkaResult<Member> {
     let mut config = ClientConfig::new();
     config.set("session.timeout.ms", "10000").set("heartbeat.interval.ms", "1000");
     // Bounds the memory of messages that wait, and resumes fetching soon after they are taken.
-    config.set("queued.max.messages.kbytes", "32768").set("fetch.max.bytes", "4194304").set("fetch.queue.backoff.ms", "20");
+    config
+        .set("queued.max.messages.kbytes", "32768")
+        .set("fetch.max.bytes", "4194304")
+        .set("fetch.queue.backoff.ms", "20");
     config.extend(settings.kafka.config_map().into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())));
     config.set("group.id", &settings.group).set("partition.assignment.strategy", "roundrobin");
     config.set("enable.auto.commit", "false").set("auto.offset.reset", "error");

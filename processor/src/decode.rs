@@ -19,7 +19,8 @@ pub(crate) fn decode(message: &impl Message, redactor: &mut Redactor) -> Result<
         batch.map(|batch| redactor.redact(batch)).map_err(|cause| cause.to_string())
     };
     // A message that trips a fault would trip it again after every restart, and so stall its partition.
-    let outcome = catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err("testlake failed on it; please report this".into()));
+    let outcome = catch_unwind(AssertUnwindSafe(read))
+        .unwrap_or_else(|_| Err("testlake failed on it; please report this".into()));
     outcome.map_err(|reason| Reject {
         topic: message.topic().into(),
         partition: message.partition(),
@@ -33,6 +34,7 @@ pub(crate) fn decode(message: &impl Message, redactor: &mut Redactor) -> Result<
 fn is_json(message: &impl Message) -> bool {
     let mut headers = message.headers().into_iter().flat_map(|headers| headers.iter());
     headers.any(|header| {
-        header.key.eq_ignore_ascii_case("content-type") && header.value.is_some_and(|value| value.to_ascii_lowercase().starts_with(b"application/json"))
+        header.key.eq_ignore_ascii_case("content-type")
+            && header.value.is_some_and(|value| value.to_ascii_lowercase().starts_with(b"application/json"))
     })
 }

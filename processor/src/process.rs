@@ -62,7 +62,20 @@ impl Processor {
         let redactor = Redactor::new(Recall::Nothing);
         let (partitions, stored, pending) = Default::default();
         let runtime = Handle::current();
-        Ok(Self { settings, member, lake, metrics, runtime, committer, redactor, partitions, stored, restart_at: None, pending, committing: None })
+        Ok(Self {
+            settings,
+            member,
+            lake,
+            metrics,
+            runtime,
+            committer,
+            redactor,
+            partitions,
+            stored,
+            restart_at: None,
+            pending,
+            committing: None,
+        })
     }
 
     /// Blocks until `stop`, and commits what it has read. It outlasts an outage of Kafka or of the store.
@@ -89,17 +102,22 @@ impl Processor {
             self.start_over(Duration::ZERO);
         }
         match (self.restart_at, polled) {
-            (_, Some(Err(error @ KafkaError::MessageConsumptionFatal(_)))) => return Err(ProblemKind::Internal.because(error)),
+            (_, Some(Err(error @ KafkaError::MessageConsumptionFatal(_)))) => {
+                return Err(ProblemKind::Internal.because(error));
+            }
             (Some(time), _) => return if time <= Instant::now() { self.seek() } else { Ok(()) },
             (None, Some(Ok(message))) => self.take(&message)?,
-            (None, Some(Err(error))) if error.rdkafka_error_code() == Some(RDKafkaErrorCode::AutoOffsetReset) => return Err(unavailable(error)),
+            (None, Some(Err(error))) if error.rdkafka_error_code() == Some(RDKafkaErrorCode::AutoOffsetReset) => {
+                return Err(unavailable(error));
+            }
             // librdkafka retries the rest, and has told the context.
             (None, _) => {}
         }
         if self.committing.as_ref().is_some_and(|commit| commit.task.is_finished()) {
             self.finish_commit()?;
         }
-        let is_old = self.committing.is_none() && self.pending.since.is_some_and(|since| since.elapsed() >= self.settings.flush_age);
+        let is_old = self.committing.is_none()
+            && self.pending.since.is_some_and(|since| since.elapsed() >= self.settings.flush_age);
         if is_old || self.pending.rows.bytes() >= self.settings.flush_bytes { self.start_commit() } else { Ok(()) }
     }
 
@@ -126,10 +144,15 @@ impl Processor {
 
     fn seek(&mut self) -> Result<(), Problem> {
         let snapshot = self.runtime.block_on(self.lake.snapshot())?;
-        self.stored = self.partitions.iter().map(|partition| (*partition, snapshot.offset(&self.lake_name(*partition)))).collect();
+        self.stored = self
+            .partitions
+            .iter()
+            .map(|partition| (*partition, snapshot.offset(&self.lake_name(*partition))))
+            .collect();
         let mut starts = TopicPartitionList::new();
         for (partition, stored) in self.stored.clone() {
-            let start = stored.map_or(Ok(Offset::Beginning), |offset| self.checked(partition, offset).map(Offset::Offset))?;
+            let start =
+                stored.map_or(Ok(Offset::Beginning), |offset| self.checked(partition, offset).map(Offset::Offset))?;
             starts.add_partition_offset(&self.settings.topic, partition, start).map_err(unavailable)?;
         }
         if starts.count() > 0 {
@@ -143,14 +166,19 @@ impl Processor {
     /// Where to read on. Skipping lost messages in silence would make every later count a guess.
     fn checked(&mut self, partition: i32, offset: i64) -> Result<i64, Problem> {
         let topic = self.settings.topic.clone();
-        let (first, end) = self.member.fetch_watermarks(&topic, partition, self.settings.timeout).map_err(unavailable)?;
+        let (first, end) =
+            self.member.fetch_watermarks(&topic, partition, self.settings.timeout).map_err(unavailable)?;
         let reason = match offset {
             _ if offset < first => format!("Kafka deleted offsets {offset} to {} before they were read", first - 1),
-            _ if offset > end => format!("it ends at offset {end}, before the lake's {offset}, so it was made anew or lost data"),
+            _ if offset > end => {
+                format!("it ends at offset {end}, before the lake's {offset}, so it was made anew or lost data")
+            }
             _ => return Ok(offset),
         };
         if !self.settings.accept_gaps {
-            let detail = format!("partition {partition} of {topic}: {reason}; to go on from its first message, add --accept-gaps");
+            let detail = format!(
+                "partition {partition} of {topic}: {reason}; to go on from its first message, add --accept-gaps"
+            );
             return Err(ProblemKind::Internal.because(detail));
         }
         self.pending.rows.reject(&Reject { topic, partition, offset, reason, ..Reject::default() });
@@ -160,7 +188,9 @@ impl Processor {
 
     fn start_commit(&mut self) -> Result<(), Problem> {
         self.finish_commit()?;
-        let Pending { mut rows, events, next_offsets, since: Some(_) } = std::mem::take(&mut self.pending) else { return Ok(()) };
+        let Pending { mut rows, events, next_offsets, since: Some(_) } = std::mem::take(&mut self.pending) else {
+            return Ok(());
+        };
         let advance = |(partition, to): (&i32, &i64)| Advance {
             partition: self.lake_name(*partition),
             from: self.stored.insert(*partition, Some(*to)).flatten(),
@@ -168,7 +198,8 @@ impl Processor {
         };
         let advances: Vec<Advance> = next_offsets.iter().map(advance).collect();
         let (committer, rows) = (self.committer.clone(), rows.finish());
-        let task = self.runtime.spawn(async move { committer.lock().await.commit(vec![rows], &advances).await.map(drop) });
+        let task =
+            self.runtime.spawn(async move { committer.lock().await.commit(vec![rows], &advances).await.map(drop) });
         self.committing = Some(Commit { task, events, next_offsets });
         Ok(())
     }
@@ -179,8 +210,11 @@ impl Processor {
             self.metrics.dropped.inc_by(events);
             return Err(error.into());
         }
-        let offsets = next_offsets.into_iter().map(|(partition, next)| ((self.settings.topic.clone(), partition), Offset::Offset(next)));
-        let told = TopicPartitionList::from_topic_map(&offsets.collect()).and_then(|offsets| self.member.commit(&offsets, CommitMode::Async));
+        let offsets = next_offsets
+            .into_iter()
+            .map(|(partition, next)| ((self.settings.topic.clone(), partition), Offset::Offset(next)));
+        let told = TopicPartitionList::from_topic_map(&offsets.collect())
+            .and_then(|offsets| self.member.commit(&offsets, CommitMode::Async));
         told.unwrap_or_else(|error| tracing::debug!(%error, "Kafka's own offsets are behind"));
         Ok(())
     }

@@ -62,7 +62,14 @@ pub struct Paging {
 #[serde(default)]
 pub struct Search {
     /// Text to find, in any letter case
-    #[arg(long, short, env = "TESTLAKE_QUERY", default_value = "", hide_default_value = true, allow_hyphen_values = true)]
+    #[arg(
+        long,
+        short,
+        env = "TESTLAKE_QUERY",
+        default_value = "",
+        hide_default_value = true,
+        allow_hyphen_values = true
+    )]
     #[serde(rename = "q")]
     pub query: String,
     /// What to list

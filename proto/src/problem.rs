@@ -68,7 +68,8 @@ impl IntoResponse for Problem {
         let body = json!({
             "type": "about:blank", "title": status.canonical_reason(), "status": status.as_u16(), "detail": self.detail,
         });
-        let mut response = (status, [(header::CONTENT_TYPE, "application/problem+json")], body.to_string()).into_response();
+        let mut response =
+            (status, [(header::CONTENT_TYPE, "application/problem+json")], body.to_string()).into_response();
         if self.kind == ProblemKind::Unavailable {
             response.headers_mut().insert(header::RETRY_AFTER, 5.into());
         }

@@ -53,7 +53,11 @@ impl Timestamp {
         if let Ok(time) = DateTime::parse_from_rfc3339(text) {
             return Some(time.to_utc().into());
         }
-        let text = text.trim().replace('/', "-").replace(',', ".").replace("UTC", "Z").replace("GMT", "Z").replacen(['T', 't'], " ", 1);
+        let text = text.trim().replace('/', "-").replace(',', ".").replace("UTC", "Z").replace("GMT", "Z").replacen(
+            ['T', 't'],
+            " ",
+            1,
+        );
         let naive = text.trim_end_matches('Z').trim_end();
         for format in ["%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M"] {
             if let Ok(time) = DateTime::parse_from_str(&text, &format!("{format} %#z")) {

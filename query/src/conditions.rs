@@ -50,24 +50,38 @@ pub(crate) struct Conditions {
 
 impl Conditions {
     pub(crate) fn of(filter: &Filter) -> Result<Self, Problem> {
-        let equals = |(column, value): (&str, &Option<String>)| given(value).map(|value| format!("{column} = {}", literal(value)));
-        let run = [("project", &filter.project), ("package", &filter.package), ("branch", &filter.branch), ("run_id", &filter.run_id)];
+        let equals = |(column, value): (&str, &Option<String>)| {
+            given(value).map(|value| format!("{column} = {}", literal(value)))
+        };
+        let run = [
+            ("project", &filter.project),
+            ("package", &filter.package),
+            ("branch", &filter.branch),
+            ("run_id", &filter.run_id),
+        ];
         let tag = given(&filter.tag).map(|tag| tag.trim_start_matches('@'));
         let test = [
             equals(("variant", &filter.variant)),
             equals(("story", &filter.story_ref)),
-            given(&filter.condition_prefix).map(|prefix| format!("condition ILIKE {}", literal(&format!("{}%", plain(prefix))))),
-            tag.map(|tag| format!("(array_has(tags, {}) OR array_has(tags, {}))", literal(tag), literal(&format!("@{tag}")))),
+            given(&filter.condition_prefix)
+                .map(|prefix| format!("condition ILIKE {}", literal(&format!("{}%", plain(prefix))))),
+            tag.map(|tag| {
+                format!("(array_has(tags, {}) OR array_has(tags, {}))", literal(tag), literal(&format!("@{tag}")))
+            }),
         ];
         let step = [
             given(&filter.domain).map(|domain| contains(&["url"], domain)),
             given(&filter.step_type).map(|kind| format!("type ILIKE {}", literal(&plain(kind)))),
         ];
         let bounds = [("since", ">=", &filter.since), ("until", "<", &filter.until)];
-        let bound = |(name, comparison, text)| given(text).map(|text| Ok(format!("started_at {comparison} {}", instant(name, text)?)));
+        let bound = |(name, comparison, text)| {
+            given(text).map(|text| Ok(format!("started_at {comparison} {}", instant(name, text)?)))
+        };
         let status = given(&filter.status).map(|word| {
             let status = [PASSED, FAILED, SKIPPED].into_iter().find(|status| word.eq_ignore_ascii_case(status));
-            status.ok_or_else(|| ProblemKind::BadInput.because(format!("the status {word:?} is unknown; use passed, failed or skipped")))
+            status.ok_or_else(|| {
+                ProblemKind::BadInput.because(format!("the status {word:?} is unknown; use passed, failed or skipped"))
+            })
         });
         Ok(Self {
             run: run.into_iter().filter_map(equals).collect(),
@@ -85,9 +99,16 @@ impl Conditions {
 
     pub(crate) fn attempts_in(&self, table: &str) -> String {
         let has_step = |condition: &String| {
-            format!("EXISTS (SELECT 1 FROM (SELECT * FROM steps WHERE {} AND {condition}) step WHERE {})", all([&self.run]), same_attempt("step", "attempt"))
+            format!(
+                "EXISTS (SELECT 1 FROM (SELECT * FROM steps WHERE {} AND {condition}) step WHERE {})",
+                all([&self.run]),
+                same_attempt("step", "attempt")
+            )
         };
-        format!("SELECT * FROM {table} attempt WHERE {}", all([&self.run, &self.time, &self.test, &self.step.iter().map(has_step).collect()]))
+        format!(
+            "SELECT * FROM {table} attempt WHERE {}",
+            all([&self.run, &self.time, &self.test, &self.step.iter().map(has_step).collect()])
+        )
     }
 
     pub(crate) fn has_status(&self) -> String {
@@ -113,8 +134,12 @@ fn instant(filter: &str, text: &str) -> Result<String, Problem> {
     let age = || humantime::parse_duration(text).ok().map(|age| Timestamp::now().plus_ms(-age.as_secs_f64() * 1000.0));
     // In a URL, the `+` of an offset often arrives as a space.
     let with_offset = || text.rsplit_once(' ').and_then(|(time, offset)| Timestamp::parse(&format!("{time}+{offset}")));
-    let time = Timestamp::parse(text).filter(|_| text.bytes().take(4).all(|byte| byte.is_ascii_digit())).or_else(age).or_else(with_offset);
-    let unknown = || format!("{filter}: {text:?} is no time; use 2027-01-31, 2027-01-31T14:05:00Z or an age such as 30d");
+    let time = Timestamp::parse(text)
+        .filter(|_| text.bytes().take(4).all(|byte| byte.is_ascii_digit()))
+        .or_else(age)
+        .or_else(with_offset);
+    let unknown =
+        || format!("{filter}: {text:?} is no time; use 2027-01-31, 2027-01-31T14:05:00Z or an age such as 30d");
     let micros = time.ok_or_else(|| ProblemKind::BadInput.because(unknown()))?.micros().max(0);
     Ok(format!("arrow_cast({micros}, 'Timestamp(Microsecond, Some(\"+00:00\"))')"))
 }

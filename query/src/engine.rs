@@ -30,7 +30,12 @@ const STACK_BYTES: usize = 256 << 20;
 
 /// A query keeps its threads busy, and the gateway and the health checks must still answer.
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
-    Builder::new_multi_thread().thread_name("query").thread_stack_size(STACK_BYTES).enable_all().build().expect("threads can be started")
+    Builder::new_multi_thread()
+        .thread_name("query")
+        .thread_stack_size(STACK_BYTES)
+        .enable_all()
+        .build()
+        .expect("threads can be started")
 });
 
 /// Clones share their caches.
@@ -52,7 +57,10 @@ pub(crate) struct Session {
 impl Queries {
     pub fn new(lake: Lake) -> Result<Self, Problem> {
         let environment = RuntimeEnvBuilder::new().with_memory_limit(MEMORY_BYTES, 1.0).build_arc().map_err(problem)?;
-        environment.register_object_store(ObjectStoreUrl::parse(STORE_URL).map_err(problem)?.as_ref(), lake.store().objects().clone());
+        environment.register_object_store(
+            ObjectStoreUrl::parse(STORE_URL).map_err(problem)?.as_ref(),
+            lake.store().objects().clone(),
+        );
         Ok(Self { lake, environment, latest: Arc::default() })
     }
 
@@ -79,7 +87,11 @@ impl Queries {
     }
 
     /// The work stops when the future is dropped.
-    pub(crate) fn answer<T: Send + 'static, Work: Future<Output = Result<T, Problem>> + Send, Start: FnOnce(Session) -> Work + Send + 'static>(
+    pub(crate) fn answer<
+        T: Send + 'static,
+        Work: Future<Output = Result<T, Problem>> + Send,
+        Start: FnOnce(Session) -> Work + Send + 'static,
+    >(
         &self,
         start: Start,
     ) -> impl Future<Output = Result<T, Problem>> + use<T, Work, Start> {
@@ -94,7 +106,9 @@ impl Queries {
         if let Some(session) = latest.as_ref().filter(|session| Arc::ptr_eq(&session.snapshot, &snapshot)) {
             return Ok(session.clone());
         }
-        let config = SessionConfig::new().with_information_schema(true).with_default_catalog_and_schema(views::CATALOG, "public");
+        let config = SessionConfig::new()
+            .with_information_schema(true)
+            .with_default_catalog_and_schema(views::CATALOG, "public");
         let context = SessionContext::new_with_config_rt(config, self.environment.clone());
         views::define(&context, &snapshot).await.map_err(problem)?;
         Ok(latest.insert(Session { lake: self.lake.clone(), context, snapshot }).clone())
@@ -116,7 +130,8 @@ impl Session {
     }
 
     async fn users_query(&self, sql: &str) -> Result<SendableRecordBatchStream, Problem> {
-        let tokens = Tokenizer::new(&GenericDialect, sql).tokenize().map_err(|cause| ProblemKind::BadInput.because(cause))?;
+        let tokens =
+            Tokenizer::new(&GenericDialect, sql).tokenize().map_err(|cause| ProblemKind::BadInput.because(cause))?;
         if tokens.iter().filter(|token| !matches!(token, Token::Whitespace(_))).count() > MAX_TOKENS {
             return Err(ProblemKind::TooLarge.because(format!("the query has over {MAX_TOKENS} words and signs")));
         }
@@ -132,10 +147,16 @@ pub(crate) fn problem(error: DataFusionError) -> Problem {
     let cause = error.find_root();
     let message = cause.message();
     match cause {
-        DataFusionError::ObjectStore(_) | DataFusionError::IoError(_) => ProblemKind::Unavailable.because(format!("cannot read the lake: {message}")),
+        DataFusionError::ObjectStore(_) | DataFusionError::IoError(_) => {
+            ProblemKind::Unavailable.because(format!("cannot read the lake: {message}"))
+        }
         DataFusionError::ParquetError(_) => internal(format!("cannot read the lake: {message}")),
-        DataFusionError::ArrowError(error, _) if matches!(**error, ArrowError::ParquetError(_)) => internal(format!("cannot read the lake: {message}")),
-        DataFusionError::ResourcesExhausted(_) => ProblemKind::TooLarge.because(format!("the query needs over {} GiB of memory", MEMORY_BYTES >> 30)),
+        DataFusionError::ArrowError(error, _) if matches!(**error, ArrowError::ParquetError(_)) => {
+            internal(format!("cannot read the lake: {message}"))
+        }
+        DataFusionError::ResourcesExhausted(_) => {
+            ProblemKind::TooLarge.because(format!("the query needs over {} GiB of memory", MEMORY_BYTES >> 30))
+        }
         DataFusionError::Internal(_) | DataFusionError::ExecutionJoin(_) => internal(message),
         _ if ["DDL not", "DML not", "Statement not"].iter().any(|refusal| message.starts_with(refusal)) => {
             ProblemKind::BadInput.because("SQL is read-only here: only queries are allowed")

@@ -13,7 +13,8 @@ use crate::page::{self, Item, cell_text};
 
 pub(crate) const STEP_COLUMNS: &str = "step_index, parent_index, type, label, locator, input_type, value, url, status, reason, \
     started_at, duration_ms, error, attributes";
-const CAPTURE_COLUMNS: &str = "step_index, capture_kind, phase, name, media_type, size_bytes, digest, withheld, redactions, covered";
+const CAPTURE_COLUMNS: &str =
+    "step_index, capture_kind, phase, name, media_type, size_bytes, digest, withheld, redactions, covered";
 /// A longer list costs more to plan than it saves.
 const MAX_LISTED: usize = 1000;
 
@@ -24,7 +25,12 @@ pub(crate) fn key(row: &Item) -> Key {
 }
 
 /// The rows of `steps` or `captures` that meet `condition`, in order, for these attempts and perhaps others.
-pub(crate) async fn of(session: &Session, attempts: &[Item], view: &str, condition: &str) -> Result<HashMap<Key, Vec<Item>>, Problem> {
+pub(crate) async fn of(
+    session: &Session,
+    attempts: &[Item],
+    view: &str,
+    condition: &str,
+) -> Result<HashMap<Key, Vec<Item>>, Problem> {
     let mut grouped: HashMap<Key, Vec<Item>> = HashMap::new();
     if attempts.is_empty() {
         return Ok(grouped);
@@ -33,9 +39,16 @@ pub(crate) async fn of(session: &Session, attempts: &[Item], view: &str, conditi
         let values: BTreeSet<&str> = attempts.iter().map(|attempt| page::text(attempt, column)).collect();
         (values.len() <= MAX_LISTED).then(|| one_of(column, values.into_iter()))
     };
-    let (columns, order) = if view == "steps" { (STEP_COLUMNS, "step_index") } else { (CAPTURE_COLUMNS, "step_index, capture_kind, phase DESC, name") };
+    let (columns, order) = if view == "steps" {
+        (STEP_COLUMNS, "step_index")
+    } else {
+        (CAPTURE_COLUMNS, "step_index, capture_kind, phase DESC, name")
+    };
     let chosen = all([&["run_id", "test_id"].into_iter().filter_map(listed).collect()]);
-    let sql = format!("SELECT {columns}, {} FROM {view} WHERE {chosen} AND {condition} ORDER BY {order}", ATTEMPT_KEY.join(", "));
+    let sql = format!(
+        "SELECT {columns}, {} FROM {view} WHERE {chosen} AND {condition} ORDER BY {order}",
+        ATTEMPT_KEY.join(", ")
+    );
     for mut row in session.items(&sql).await? {
         let rows = grouped.entry(key(&row)).or_default();
         row.retain(|column, _| !ATTEMPT_KEY.contains(&column.as_str()));
@@ -63,7 +76,10 @@ impl Queries {
         let place = all([&Conditions::of(filter)?.run]);
         self.answer(move |session| async move {
             let missing = || ProblemKind::NotFound.because("there is no capture with this digest");
-            let sql = format!("SELECT project, media_type FROM captures WHERE digest = {} AND {place} LIMIT 1", literal(&digest));
+            let sql = format!(
+                "SELECT project, media_type FROM captures WHERE digest = {} AND {place} LIMIT 1",
+                literal(&digest)
+            );
             let row = session.items(&sql).await?.pop().ok_or_else(missing)?;
             let content = session.lake.read_capture(page::text(&row, "project"), &digest).await?.ok_or_else(missing)?;
             Ok((page::text(&row, "media_type").to_owned(), content))

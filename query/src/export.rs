@@ -19,13 +19,17 @@ const RUNS_AT_ONCE: usize = 500;
 const ATTEMPTS_PER_LINE: usize = 200;
 const CAPTURE_BYTES_PER_LINE: usize = 4 << 20;
 /// A column, and its field in a batch.
-const RENAMED: [(&str, &str); 4] = [("run_id", "id"), ("test_name", "name"), ("parent_index", "parent"), ("capture_kind", "kind")];
+const RENAMED: [(&str, &str); 4] =
+    [("run_id", "id"), ("test_name", "name"), ("parent_index", "parent"), ("capture_kind", "kind")];
 
 type Lines = mpsc::Sender<Vec<u8>>;
 
 impl Queries {
     /// One line for each item. An error, if there is one, comes last.
-    pub fn export_native(&self, filter: &Filter) -> Result<impl Stream<Item = Result<Vec<u8>, Problem>> + use<>, Problem> {
+    pub fn export_native(
+        &self,
+        filter: &Filter,
+    ) -> Result<impl Stream<Item = Result<Vec<u8>, Problem>> + use<>, Problem> {
         let (conditions, (lines, mut written)) = (Conditions::of(filter)?, mpsc::channel(4));
         let work = self.answer(move |session| export(session, conditions, lines));
         let failure = stream::once(work).filter_map(|outcome| std::future::ready(outcome.err().map(Err)));
@@ -50,17 +54,24 @@ async fn export_runs(session: &Session, runs: &[Item], conditions: &Conditions, 
     let mut chosen = Conditions { time: Vec::new(), ..conditions.clone() };
     chosen.run.push(one_of("run_id", runs.iter().map(|run| text(run, "run_id"))));
     let place = |row: &Item| ["run_id", "project", "package", "source"].map(|column| text(row, column).to_owned());
-    let is_listed = |row: &Item| runs.iter().any(|run| ["run_id", "project", "package"].iter().all(|column| run[*column] == row[*column]));
+    let is_listed = |row: &Item| {
+        runs.iter().any(|run| ["run_id", "project", "package"].iter().all(|column| run[*column] == row[*column]))
+    };
 
     let mut sources: BTreeMap<[String; 4], (Vec<Run>, Vec<Item>)> = BTreeMap::new();
-    let heard = format!("SELECT * FROM stored.runs WHERE {} ORDER BY batch, finished_at NULLS FIRST", all([&chosen.run]));
+    let heard =
+        format!("SELECT * FROM stored.runs WHERE {} ORDER BY batch, finished_at NULLS FIRST", all([&chosen.run]));
     for row in session.items(&heard).await?.into_iter().filter(is_listed) {
         sources.entry(place(&row)).or_default().0.push(message(row)?);
     }
     // An open attempt stays open, so that its late result can still replace it.
     let mut attempts = Vec::new();
     for table in ["stored.attempts", "stored.unresolved_attempts"] {
-        let sql = format!("{} AND {} ORDER BY started_at, test_id, variant, retry, conflict", chosen.attempts_in(table), chosen.has_status());
+        let sql = format!(
+            "{} AND {} ORDER BY started_at, test_id, variant, retry, conflict",
+            chosen.attempts_in(table),
+            chosen.has_status()
+        );
         attempts.extend(session.items(&sql).await?);
     }
     let mut steps = evidence::of(session, &attempts, "steps", "true").await?;
@@ -103,8 +114,12 @@ async fn send(lines: &Lines, run: &Run, attempts: Vec<Attempt>) -> Result<(), Pr
 /// A message takes the columns that it has fields for.
 fn message<T: DeserializeOwned>(row: Item) -> Result<T, Problem> {
     let field = |(column, value): (String, Value)| match (column.as_str(), value) {
-        ("environment" | "parameters" | "attributes", Value::String(json)) => (column, serde_json::from_str(&json).unwrap_or_default()),
-        (name, value) => (RENAMED.iter().find(|(column, _)| *column == name).map_or(name, |(_, field)| field).to_owned(), value),
+        ("environment" | "parameters" | "attributes", Value::String(json)) => {
+            (column, serde_json::from_str(&json).unwrap_or_default())
+        }
+        (name, value) => {
+            (RENAMED.iter().find(|(column, _)| *column == name).map_or(name, |(_, field)| field).to_owned(), value)
+        }
     };
     serde_json::from_value(row.into_iter().filter(|(_, value)| !value.is_null()).map(field).collect()).map_err(internal)
 }
@@ -124,7 +139,11 @@ async fn capture(session: &Session, project: &str, mut row: Item) -> Result<Capt
     let mut capture: Capture = message(row)?;
     if !capture.digest.is_empty() {
         let digest = std::mem::take(&mut capture.digest);
-        let content = session.lake.read_capture(project, &digest).await?.ok_or_else(|| internal(format!("the capture {digest} is missing from the lake")))?;
+        let content = session
+            .lake
+            .read_capture(project, &digest)
+            .await?
+            .ok_or_else(|| internal(format!("the capture {digest} is missing from the lake")))?;
         match str::from_utf8(&content) {
             Ok(text) => capture.text = text.into(),
             Err(_) => capture.data = content,

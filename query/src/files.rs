@@ -51,16 +51,23 @@ impl TableProvider for Files {
         Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
     }
 
-    async fn scan(&self, session: &dyn Session, projection: Option<&Vec<usize>>, filters: &[Expr], limit: Option<usize>) -> Result<Arc<dyn ExecutionPlan>> {
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         let wanted = self.files.iter().filter(|file| filters.iter().all(|filter| may_match(filter, file)));
         let files: Vec<_> = wanted.map(|file| PartitionedFile::new(file.path.to_string(), file.size_bytes)).collect();
         if files.is_empty() {
             return Ok(Arc::new(EmptyExec::new(datafusion::common::project_schema(&self.schema, projection)?)));
         }
-        let scan = FileScanConfigBuilder::new(ObjectStoreUrl::parse(STORE_URL)?, Arc::new(ParquetSource::new(self.schema())))
-            .with_file_groups(FileGroup::new(files).split_files(session.config().target_partitions()))
-            .with_projection_indices(projection.cloned())?
-            .with_limit(limit);
+        let scan =
+            FileScanConfigBuilder::new(ObjectStoreUrl::parse(STORE_URL)?, Arc::new(ParquetSource::new(self.schema())))
+                .with_file_groups(FileGroup::new(files).split_files(session.config().target_partitions()))
+                .with_projection_indices(projection.cloned())?
+                .with_limit(limit);
         ParquetFormat::new().create_physical_plan(session, scan.build()).await
     }
 }
@@ -68,7 +75,8 @@ impl TableProvider for Files {
 /// True wherever it cannot tell.
 fn may_match(filter: &Expr, file: &DataFile) -> bool {
     let is = |column: &Expr, name: &str| column.try_as_col().is_some_and(|column| column.name == name);
-    let may_hold = |run: &Expr| run.as_literal().and_then(|run| run.try_as_str()?).is_none_or(|run| file.may_hold(run_tag(run)));
+    let may_hold =
+        |run: &Expr| run.as_literal().and_then(|run| run.try_as_str()?).is_none_or(|run| file.may_hold(run_tag(run)));
     match filter {
         Expr::InList(list) if !list.negated && is(&list.expr, "run_id") => list.list.iter().any(may_hold),
         Expr::BinaryExpr(BinaryExpr { left, op, right }) => match op {

@@ -21,7 +21,8 @@ pub(crate) const MAX_ANSWER_BYTES: usize = 2 << 30;
 pub(crate) type Item = Map<String, Value>;
 
 pub(crate) fn too_large() -> Problem {
-    ProblemKind::TooLarge.because(format!("the answer is over {} GiB; narrow it, or take it in pages", MAX_ANSWER_BYTES >> 30))
+    ProblemKind::TooLarge
+        .because(format!("the answer is over {} GiB; narrow it, or take it in pages", MAX_ANSWER_BYTES >> 30))
 }
 
 /// The part of a list that is asked for.
@@ -46,7 +47,8 @@ impl Window {
         let mut page = Page { columns: distinct_names(&rows.schema()), ..Page::default() };
         let mut bytes = 0;
         while let Some(batch) = rows.try_next().await.map_err(problem)? {
-            let [start, end] = [self.skip, self.skip + self.limit].map(|row| row.saturating_sub(page.total).min(batch.num_rows()));
+            let [start, end] =
+                [self.skip, self.skip + self.limit].map(|row| row.saturating_sub(page.total).min(batch.num_rows()));
             page.total += batch.num_rows();
             if start < end {
                 let fields = page.columns.iter().zip(batch.slice(start, end - start).columns().to_vec());
@@ -63,7 +65,8 @@ impl Window {
 
     /// For a list that is too long to sort whole.
     pub(crate) async fn top(self, session: &Session, sql: &str, order: &str) -> Result<Page, Problem> {
-        let limit = if self.limit == Self::ALL.limit { String::new() } else { format!("LIMIT {}", self.skip + self.limit) };
+        let limit =
+            if self.limit == Self::ALL.limit { String::new() } else { format!("LIMIT {}", self.skip + self.limit) };
         let mut page = self.cut(session.stream(&format!("{sql} ORDER BY {order} {limit}")).await?).await?;
         if page.total == self.skip + self.limit {
             let counted = session.items(&format!("SELECT count(*) AS total FROM ({sql})")).await?;
@@ -82,7 +85,8 @@ impl Window {
 fn distinct_names(schema: &Schema) -> Vec<String> {
     let mut taken: Vec<String> = Vec::new();
     for field in schema.fields() {
-        let mut names = std::iter::once(field.name().clone()).chain((2..).map(|number| format!("{}_{number}", field.name())));
+        let mut names =
+            std::iter::once(field.name().clone()).chain((2..).map(|number| format!("{}_{number}", field.name())));
         taken.extend(names.find(|name| !taken.contains(name)));
     }
     taken
@@ -113,12 +117,20 @@ pub fn cell_text(value: &Value) -> String {
 
 /// Text that a spreadsheet would run as a formula gets an apostrophe before it.
 pub fn write_csv(page: &Page, out: impl Write) -> io::Result<()> {
-    let inert = |text: &str| if text.trim_start_matches(' ').starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{text}") } else { text.to_owned() };
+    let inert = |text: &str| {
+        if text.trim_start_matches(' ').starts_with(['=', '+', '-', '@', '\t', '\r']) {
+            format!("'{text}")
+        } else {
+            text.to_owned()
+        }
+    };
     let mut csv = csv::Writer::from_writer(out);
     csv.write_record(page.columns.iter().map(|name| inert(name)))?;
     for item in &page.items {
         let item: Value = serde_json::from_str(item.get())?;
-        csv.write_record(page.columns.iter().map(|name| item[name].as_str().map_or_else(|| cell_text(&item[name]), inert)))?;
+        csv.write_record(
+            page.columns.iter().map(|name| item[name].as_str().map_or_else(|| cell_text(&item[name]), inert)),
+        )?;
     }
     csv.flush()
 }

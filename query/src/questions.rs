@@ -11,8 +11,7 @@ use crate::{evidence, search};
 pub(crate) const ATTEMPT_COLUMNS: &str = "project, package, run_id, source, commit, branch, test_id, suite, test_name, variant, \
     story, condition, tags, parameters, retry, status, reason, started_at, duration_ms, error";
 /// Complete, so that pages neither repeat nor skip a row.
-pub(crate) const NEWEST_FIRST: &str =
-    "started_at DESC, run_id DESC, project, package, source, test_name, test_id, variant, retry DESC, status, duration_ms";
+pub(crate) const NEWEST_FIRST: &str = "started_at DESC, run_id DESC, project, package, source, test_name, test_id, variant, retry DESC, status, duration_ms";
 
 #[derive(Clone, Debug)]
 pub enum Question {
@@ -21,9 +20,14 @@ pub enum Question {
     Coverage,
     Runs,
     /// Every attempt of one test.
-    History { test_id: String },
+    History {
+        test_id: String,
+    },
     /// The attempts of one test in one run, with their steps and captures.
-    Test { run_id: String, test_id: String },
+    Test {
+        run_id: String,
+        test_id: String,
+    },
 }
 
 impl Question {
@@ -48,14 +52,26 @@ impl Queries {
         let (conditions, window) = (Conditions::of(&filter)?, Window::of(paging, DEFAULT_LIMIT)?);
         self.answer(move |session| async move {
             let summary = |sql: &str, order: &str| {
-                format!("WITH chosen AS ({})\n{sql} AND {} ORDER BY {order}", conditions.attempts(), conditions.counts_status())
+                format!(
+                    "WITH chosen AS ({})\n{sql} AND {} ORDER BY {order}",
+                    conditions.attempts(),
+                    conditions.counts_status()
+                )
             };
             let of_test = |columns: &str, test_id: &str| {
-                format!("SELECT {columns} FROM ({}) WHERE test_id = {} AND {}", conditions.attempts(), literal(test_id), conditions.has_status())
+                format!(
+                    "SELECT {columns} FROM ({}) WHERE test_id = {} AND {}",
+                    conditions.attempts(),
+                    literal(test_id),
+                    conditions.has_status()
+                )
             };
             let sql = match &question {
                 Question::Search(asked) => return search::search(&session, asked, &conditions, window).await,
-                Question::Flaky => summary(include_str!("sql/flaky.sql"), "flakes DESC, flake_rate DESC, project, package, test_name, test_id, variant"),
+                Question::Flaky => summary(
+                    include_str!("sql/flaky.sql"),
+                    "flakes DESC, flake_rate DESC, project, package, test_name, test_id, variant",
+                ),
                 Question::Coverage => summary(include_str!("sql/coverage.sql"), "project, package, story"),
                 Question::Runs => runs(&conditions),
                 Question::History { test_id } => {
@@ -81,7 +97,8 @@ impl Queries {
         let (conditions, window) = (Conditions::of(&filter)?, Window::of(paging, DEFAULT_LIMIT)?);
         self.answer(move |session| async move {
             let mut run = one_run(&session, &run_id, &filter).await?;
-            let sql = format!("SELECT {ATTEMPT_COLUMNS} FROM ({}) WHERE {}", conditions.attempts(), conditions.has_status());
+            let sql =
+                format!("SELECT {ATTEMPT_COLUMNS} FROM ({}) WHERE {}", conditions.attempts(), conditions.has_status());
             let tests = window.top(&session, &sql, "suite, test_name, test_id, variant, source, retry, status").await?;
             run.insert("tests".into(), serde_json::to_value(tests).map_err(crate::engine::internal)?);
             Ok(run.into())
@@ -111,18 +128,32 @@ pub(crate) fn runs(conditions: &Conditions) -> String {
 }
 
 async fn one_run(session: &Session, run_id: &str, filter: &Filter) -> Result<Item, Problem> {
-    let place = Filter { project: filter.project.clone(), package: filter.package.clone(), run_id: Some(run_id.into()), ..Filter::default() };
+    let place = Filter {
+        project: filter.project.clone(),
+        package: filter.package.clone(),
+        run_id: Some(run_id.into()),
+        ..Filter::default()
+    };
     let mut found = session.items(&runs(&Conditions::of(&place)?)).await?;
     if found.len() > 1 {
-        let places: Vec<_> = found.iter().map(|run| format!("{}/{}", page::text(run, "project"), page::text(run, "package"))).collect();
-        return Err(ProblemKind::Ambiguous.because(format!("the run {run_id:?} is in {}; add project and package", places.join(", "))));
+        let places: Vec<_> =
+            found.iter().map(|run| format!("{}/{}", page::text(run, "project"), page::text(run, "package"))).collect();
+        return Err(ProblemKind::Ambiguous
+            .because(format!("the run {run_id:?} is in {}; add project and package", places.join(", "))));
     }
     found.pop().ok_or_else(|| ProblemKind::NotFound.because(format!("there is no run {run_id:?}")))
 }
 
 async fn known_test(session: &Session, page: Page, test_id: &str) -> Result<Page, Problem> {
-    if page.total == 0 && session.items(&format!("SELECT retry FROM attempts WHERE test_id = {} LIMIT 1", literal(test_id))).await?.is_empty() {
-        return Err(ProblemKind::NotFound.because(format!("there is no test {test_id:?}; search gives each hit's test_id")));
+    if page.total == 0
+        && session
+            .items(&format!("SELECT retry FROM attempts WHERE test_id = {} LIMIT 1", literal(test_id)))
+            .await?
+            .is_empty()
+    {
+        return Err(
+            ProblemKind::NotFound.because(format!("there is no test {test_id:?}; search gives each hit's test_id"))
+        );
     }
     Ok(page)
 }

@@ -23,8 +23,14 @@ pub fn query_routes(queries: Queries) -> Router {
         .route("/v1/coverage", get(|asked: Asked| asked.list(Question::Coverage)))
         .route("/v1/runs", get(|asked: Asked| asked.list(Question::Runs)))
         .route("/v1/runs/{run_id}", get(run))
-        .route("/v1/runs/{run_id}/tests/{test_id}", get(|Path((run_id, test_id)), asked: Asked| asked.list(Question::Test { run_id, test_id })))
-        .route("/v1/tests/{test_id}/history", get(|Path(test_id), asked: Asked| asked.list(Question::History { test_id })))
+        .route(
+            "/v1/runs/{run_id}/tests/{test_id}",
+            get(|Path((run_id, test_id)), asked: Asked| asked.list(Question::Test { run_id, test_id })),
+        )
+        .route(
+            "/v1/tests/{test_id}/history",
+            get(|Path(test_id), asked: Asked| asked.list(Question::History { test_id })),
+        )
         .route("/v1/captures/{digest}", get(capture))
         .route("/v1/export", get(export))
         .route("/v1/sql", post(sql))
@@ -47,10 +53,19 @@ impl FromRequestParts<Queries> for Asked {
         let text = request.uri.query().unwrap_or_default();
         // A misspelt filter would widen the answer in silence.
         let known = [names::<Filter>(), names::<Paging>(), names::<Search>()].concat();
-        if let Some((name, _)) = url::form_urlencoded::parse(text.as_bytes()).find(|(name, _)| !known.iter().any(|known| known == name)) {
-            return Err(ProblemKind::BadInput.because(format!("the parameter {name:?} is unknown; use {}", known.join(", "))));
+        if let Some((name, _)) =
+            url::form_urlencoded::parse(text.as_bytes()).find(|(name, _)| !known.iter().any(|known| known == name))
+        {
+            return Err(
+                ProblemKind::BadInput.because(format!("the parameter {name:?} is unknown; use {}", known.join(", ")))
+            );
         }
-        Ok(Self { queries: queries.clone(), filter: parameters(&request.uri)?, paging: parameters(&request.uri)?, search: parameters(&request.uri)? })
+        Ok(Self {
+            queries: queries.clone(),
+            filter: parameters(&request.uri)?,
+            paging: parameters(&request.uri)?,
+            search: parameters(&request.uri)?,
+        })
     }
 }
 
@@ -60,7 +75,8 @@ fn names<T: Default + Serialize>() -> Vec<String> {
 }
 
 fn parameters<T: DeserializeOwned>(uri: &Uri) -> Result<T, Problem> {
-    let Query(parsed) = Query::try_from_uri(uri).map_err(|refusal| ProblemKind::BadInput.because(refusal.body_text()))?;
+    let Query(parsed) =
+        Query::try_from_uri(uri).map_err(|refusal| ProblemKind::BadInput.because(refusal.body_text()))?;
     Ok(parsed)
 }
 
@@ -78,7 +94,10 @@ async fn capture(Path(digest): Path<String>, asked: Asked) -> Result<Response, P
     let (media_type, content) = asked.queries.capture(digest, &asked.filter).await?;
     let media_type = HeaderValue::try_from(media_type).ok().filter(|value| !value.is_empty());
     // A captured page must not run as one of ours.
-    let inert = [(header::CONTENT_SECURITY_POLICY, "sandbox; default-src 'none'; media-src 'self'"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
+    let inert = [
+        (header::CONTENT_SECURITY_POLICY, "sandbox; default-src 'none'; media-src 'self'"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
     Ok((media_type.map(|value| [(header::CONTENT_TYPE, value)]), inert, content).into_response())
 }
 
@@ -92,8 +111,14 @@ async fn sql(asked: Asked, headers: HeaderMap, body: Bytes) -> Result<Response, 
     struct Statement {
         query: String,
     }
-    let Statement { query } = serde_json::from_slice(&body).map_err(|_| ProblemKind::BadInput.because(r#"the body must be {"query": "SELECT …"}"#))?;
-    let accepts = |media_type: &str| headers.get(header::ACCEPT).and_then(|value| value.to_str().ok()).is_some_and(|value| value.contains(media_type));
+    let Statement { query } = serde_json::from_slice(&body)
+        .map_err(|_| ProblemKind::BadInput.because(r#"the body must be {"query": "SELECT …"}"#))?;
+    let accepts = |media_type: &str| {
+        headers
+            .get(header::ACCEPT)
+            .and_then(|value| value.to_str().ok())
+            .is_some_and(|value| value.contains(media_type))
+    };
     if accepts(ARROW) {
         return Ok(([(header::CONTENT_TYPE, ARROW)], asked.queries.sql_as_arrow(query).await?).into_response());
     }

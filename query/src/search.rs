@@ -11,7 +11,12 @@ use crate::questions::{ATTEMPT_COLUMNS, NEWEST_FIRST};
 const ATTEMPT_TEXT: [&str; 8] = ["test_name", "suite", "story", "condition", "error", "stack", "stdout", "stderr"];
 const STEP_TEXT: [&str; 5] = ["label", "locator", "value", "url", "error"];
 
-pub(crate) async fn search(session: &Session, asked: &Search, conditions: &Conditions, window: Window) -> Result<Page, Problem> {
+pub(crate) async fn search(
+    session: &Session,
+    asked: &Search,
+    conditions: &Conditions,
+    window: Window,
+) -> Result<Page, Problem> {
     let (text, has_status) = (asked.query.as_str(), conditions.has_status());
     let step_matches = if text.is_empty() { "true".into() } else { contains(&STEP_TEXT, text) };
     if asked.scope == Scope::Steps {

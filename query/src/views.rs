@@ -32,7 +32,13 @@ pub(crate) async fn define(session: &SessionContext, snapshot: &Snapshot) -> Res
         ("stored.sources", include_str!("sql/sources.sql").to_owned()),
         ("runs", include_str!("sql/runs.sql").to_owned()),
         ("stored.unresolved_attempts", unresolved_attempts()),
-        ("attempts", format!("SELECT * FROM stored.attempts {}", if has_open_attempts { interrupted_attempts() } else { String::new() })),
+        (
+            "attempts",
+            format!(
+                "SELECT * FROM stored.attempts {}",
+                if has_open_attempts { interrupted_attempts() } else { String::new() }
+            ),
+        ),
     ];
     for (name, sql) in views {
         session.register_table(name, session.sql(&sql).await?.into_view())?;

@@ -115,7 +115,8 @@ fn masked_document(masker: &mut Masker<'_>, text: &str, is_message: bool) -> Opt
         Some(document) if is_message => json::mask_message(masker, document),
         Some(document) => json::mask(masker, document, 0),
         None if text.starts_with('{') && text.lines().all(|line| line.is_empty() || json::parse(line).is_some()) => {
-            let lines: Vec<_> = text.split('\n').map(|line| masker.masked(line, 0).map_or(line.into(), Cow::Owned)).collect();
+            let lines: Vec<_> =
+                text.split('\n').map(|line| masker.masked(line, 0).map_or(line.into(), Cow::Owned)).collect();
             lines.iter().any(|line| matches!(line, Cow::Owned(_))).then(|| lines.join("\n"))
         }
         None => masker.masked(text, 0),

@@ -96,7 +96,8 @@ impl Learned {
                 let shifted = [&[0; 2][..offset], value.as_bytes()].concat();
                 // The characters at either end also depend on the bytes around the value.
                 let own = (offset * 4).div_ceil(3)..shifted.len() * 4 / 3;
-                spellings.extend([STANDARD_NO_PAD, URL_SAFE_NO_PAD].map(|code| code.encode(&shifted)[own.clone()].into()));
+                spellings
+                    .extend([STANDARD_NO_PAD, URL_SAFE_NO_PAD].map(|code| code.encode(&shifted)[own.clone()].into()));
             }
         }
         spellings.dedup();

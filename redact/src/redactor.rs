@@ -39,7 +39,8 @@ impl Redactor {
     /// Hunts the values of the variables whose names announce a secret, in every run.
     pub fn learn_environment(&mut self, variables: impl IntoIterator<Item = (String, String)>) {
         let secrets = variables.into_iter().filter(|(_, value)| value.len() >= 6 && !is_wordy(value));
-        self.environment.extend(secrets.filter_map(|(name, value)| secret_entry(&name, &value).map(|kind| (value, kind))));
+        self.environment
+            .extend(secrets.filter_map(|(name, value)| secret_entry(&name, &value).map(|kind| (value, kind))));
     }
 
     /// Starts a new source, whose rows must not depend on what was read before it.
@@ -106,7 +107,9 @@ impl Redactor {
             None => {}
         }
         if is_open {
-            memory.open.insert(sent, OpenAttempt { masked_identity: Identity::of(attempt), numbers, is_secret_on_screen });
+            memory
+                .open
+                .insert(sent, OpenAttempt { masked_identity: Identity::of(attempt), numbers, is_secret_on_screen });
         }
         overflow::move_long_texts(attempt);
     }

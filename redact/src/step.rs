@@ -72,9 +72,11 @@ pub(crate) fn mask(masker: &mut Masker<'_>, step: &mut Step) {
 /// Masks `typed` wherever it stands alone in `text`: the "1" that was typed, not the one in "100ms".
 fn mask_copies(masker: &mut Masker<'_>, text: &mut String, typed: &str, kind: Kind) {
     let stands_alone = |start: usize| {
-        !text[..start].ends_with(char::is_alphanumeric) && !text[start + typed.len()..].starts_with(char::is_alphanumeric)
+        !text[..start].ends_with(char::is_alphanumeric)
+            && !text[start + typed.len()..].starts_with(char::is_alphanumeric)
     };
-    let copies = text.match_indices(typed).map(|(start, _)| start).filter(|&start| typed.len() >= 8 || stands_alone(start));
+    let copies =
+        text.match_indices(typed).map(|(start, _)| start).filter(|&start| typed.len() >= 8 || stands_alone(start));
     let spans = settle(text, copies.map(|start| Span::new(start..start + typed.len(), kind)).collect());
     if !spans.is_empty() {
         *text = masker.replace(text, &spans);

@@ -74,7 +74,8 @@ fn typed_input_is_masked_in_its_step_and_a_password_everywhere() {
 #[test]
 fn auth_headers_are_removed_and_recorded_however_often_they_are_redacted() {
     let request = json!({"url": "https://example.test", "headers": {"Cookie": "sid=a1b2c3d4e5", "Accept": "*/*"}});
-    let once = redacted(json!({"test": {"name": "t"}, "captures": [{"kind": "api_request", "text": request.to_string()}]}));
+    let once =
+        redacted(json!({"test": {"name": "t"}, "captures": [{"kind": "api_request", "text": request.to_string()}]}));
     let capture = once.captures().next().unwrap();
     assert_eq!(capture.text, r#"{"url":"https://example.test","headers":{"Accept":"*/*"}}"#);
     assert!(capture.redactions.contains(&"header:cookie".to_owned()));
@@ -91,7 +92,8 @@ fn a_publisher_remembers_a_secret_for_the_whole_run() {
 
 #[test]
 fn tests_that_differ_only_in_a_masked_parameter_stay_apart() {
-    let attempt = |password| json!({"test": {"name": "t"}, "parameters": {"password": password}, "result": {"status": "passed"}});
+    let attempt =
+        |password| json!({"test": {"name": "t"}, "parameters": {"password": password}, "result": {"status": "passed"}});
     let sent = batch(json!([attempt("first-0ne"), attempt("sec0nd-one"), attempt("first-0ne")]));
     let stored = Redactor::new(Recall::Nothing).redact(sent);
     let ids: Vec<_> = stored.attempts().iter().map(|attempt| test_id(stored.run(), attempt)).collect();
@@ -112,10 +114,37 @@ fn splitting_keeps_every_event_and_declares_the_batch_last() {
 
 fn text() -> impl Strategy<Value = String> {
     let words = [
-        "password", "token", "Authorization", "Cookie", "Bearer ", "Basic ", "=", ": ", "\"", "'", "\\", "&", "\n", " ",
-        "https://", "@", ":", "%3D", "\u{1b}[31m", "fill(", "Fill \"", "<secret>", "</secret>", "é", "~", "{", "}", ", ",
+        "password",
+        "token",
+        "Authorization",
+        "Cookie",
+        "Bearer ",
+        "Basic ",
+        "=",
+        ": ",
+        "\"",
+        "'",
+        "\\",
+        "&",
+        "\n",
+        " ",
+        "https://",
+        "@",
+        ":",
+        "%3D",
+        "\u{1b}[31m",
+        "fill(",
+        "Fill \"",
+        "<secret>",
+        "</secret>",
+        "é",
+        "~",
+        "{",
+        "}",
+        ", ",
     ];
-    let word = prop_oneof![3 => proptest::sample::select(words.to_vec()).prop_map(String::from), 1 => "[a-zA-Z0-9]{1,12}"];
+    let word =
+        prop_oneof![3 => proptest::sample::select(words.to_vec()).prop_map(String::from), 1 => "[a-zA-Z0-9]{1,12}"];
     proptest::collection::vec(word, 0..14).prop_map(|words| words.concat())
 }
 

@@ -110,7 +110,8 @@ impl Runner<'_> {
         for variant in package.variants {
             for (position, (story, name, element, habit)) in (1..).zip(package.tests) {
                 let (suite, condition) = (format!("{}.spec.ts", package.name), format!("TC-{position:02}"));
-                let test = Test { suite, name: name.to_string(), story: story.to_string(), condition, ..Test::default() };
+                let test =
+                    Test { suite, name: name.to_string(), story: story.to_string(), condition, ..Test::default() };
                 for retry in 0..2 {
                     let tried = self.attempt(package.name, element, *habit);
                     let has_failed = tried.result.as_ref().is_some_and(|result| result.status == FAILED);
@@ -148,18 +149,45 @@ impl Runner<'_> {
         for (index, (kind, label, locator, value)) in (0..=failure.map_or(3, |(step, _)| step)).zip(plan) {
             let error = failure.filter(|(step, _)| *step == index).map_or("", |(_, error)| error);
             let duration_ms = f64::from(self.random.u32(40..900));
-            let [r#type, label, locator, value, status, error] = [kind, label, locator, value, status(error), error].map(String::from);
+            let [r#type, label, locator, value, status, error] =
+                [kind, label, locator, value, status(error), error].map(String::from);
             let (started_at, url) = (Some(self.clock), url.clone());
-            attempt.steps.push(Step { r#type, label, locator, value, url, status, error, started_at, duration_ms: Some(duration_ms), ..Step::default() });
+            attempt.steps.push(Step {
+                r#type,
+                label,
+                locator,
+                value,
+                url,
+                status,
+                error,
+                started_at,
+                duration_ms: Some(duration_ms),
+                ..Step::default()
+            });
             self.clock = self.clock.plus_ms(duration_ms);
         }
         let error = failure.map_or("", |(_, error)| error);
         attempt.captures.extend(failure.map(|(step, error)| {
             let [kind, name, media_type] = ["console", "console.log", "text/plain"].map(String::from);
-            Capture { step: Some(step), kind, name, media_type, text: format!("[error] {error}\n"), ..Capture::default() }
+            Capture {
+                step: Some(step),
+                kind,
+                name,
+                media_type,
+                text: format!("[error] {error}\n"),
+                ..Capture::default()
+            }
         }));
         let duration_ms = Some(self.clock.ms_since(started_at));
-        Attempt { result: Some(Outcome { status: status(error).into(), error: error.into(), duration_ms, ..Outcome::default() }), ..attempt }
+        Attempt {
+            result: Some(Outcome {
+                status: status(error).into(),
+                error: error.into(),
+                duration_ms,
+                ..Outcome::default()
+            }),
+            ..attempt
+        }
     }
 }
 

@@ -29,7 +29,14 @@ pub(crate) fn executions(results: &[PathBuf]) -> (Vec<Vec<PathBuf>>, Vec<PathBuf
             Ok(result) => {
                 let start = result["start"].number().unwrap_or_default();
                 let stop = result["stop"].number().unwrap_or(start);
-                timeline.push((start, stop, retry_key(&result), result["status"] == PASSED, result["uuid"].text(), path));
+                timeline.push((
+                    start,
+                    stop,
+                    retry_key(&result),
+                    result["status"] == PASSED,
+                    result["uuid"].text(),
+                    path,
+                ));
             }
             Err(_) => unreadable.push(path.clone()),
         }
@@ -49,14 +56,25 @@ pub(crate) fn executions(results: &[PathBuf]) -> (Vec<Vec<PathBuf>>, Vec<PathBuf
         executions.last_mut().into_iter().for_each(|files| files.push(path.clone()));
     }
     let mut containers = vec![Vec::new(); executions.len()];
-    let beside = results.first().and_then(|path| path.parent()?.read_dir().ok()).into_iter().flatten().flatten().map(|entry| entry.path());
+    let beside = results
+        .first()
+        .and_then(|path| path.parent()?.read_dir().ok())
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
     for path in beside.filter(|path| file_name(path).ends_with(CONTAINER) && is_plain_file(path)) {
         let container = json::read_whole(&path).unwrap_or_default();
         let home = container["children"].list().iter().find_map(|child| homes.get(child.str()));
-        home.filter(|_| fixtures(&container).next().is_some()).into_iter().for_each(|home| containers[*home].push(path.clone()));
+        home.filter(|_| fixtures(&container).next().is_some())
+            .into_iter()
+            .for_each(|home| containers[*home].push(path.clone()));
     }
     containers.iter_mut().for_each(|paths| paths.sort());
-    (containers.into_iter().zip(executions).map(|(containers, results)| [containers, results].concat()).collect(), unreadable)
+    (
+        containers.into_iter().zip(executions).map(|(containers, results)| [containers, results].concat()).collect(),
+        unreadable,
+    )
 }
 
 pub(super) fn read(out: &mut Collector<'_>) -> Result<(), ReportError> {
@@ -67,7 +85,10 @@ pub(super) fn read(out: &mut Collector<'_>) -> Result<(), ReportError> {
     for path in &out.report.members {
         let document = json::read_whole(path).map_err(|cause| format!("{}: {cause}", file_name(path)))?;
         if file_name(path).ends_with(CONTAINER) {
-            document["children"].list().iter().for_each(|child| containers_of.entry(child.text()).or_default().push(containers.len()));
+            document["children"]
+                .list()
+                .iter()
+                .for_each(|child| containers_of.entry(child.text()).or_default().push(containers.len()));
             containers.push(document);
             continue;
         }
@@ -79,7 +100,8 @@ pub(super) fn read(out: &mut Collector<'_>) -> Result<(), ReportError> {
         for container in containers_of.get(document["uuid"].str()).into_iter().flatten() {
             fixtures(&containers[*container]).for_each(|fixture| add_step(fixture, "hook", None, &mut attempt, out));
         }
-        let (occurrence, retry) = tests.entry(retry_key(&document)).or_insert_with(|| (out.next_occurrence(&attempt), 0));
+        let (occurrence, retry) =
+            tests.entry(retry_key(&document)).or_insert_with(|| (out.next_occurrence(&attempt), 0));
         (attempt.test.get_or_insert_default().occurrence, attempt.retry) = (*occurrence, *retry);
         *retry += 1;
         out.attempt(attempt)?;
@@ -91,12 +113,17 @@ pub(super) fn read(out: &mut Collector<'_>) -> Result<(), ReportError> {
 fn describe_run(out: &mut Collector<'_>) {
     let beside = |name: &str| Some(out.folder().join(name)).filter(|path| is_plain_file(path));
     let (executor, properties) = (beside("executor.json"), beside("environment.properties"));
-    out.run.build_url = executor.and_then(|path| json::read_whole(&path).ok()).map(|executor| executor["buildUrl"].text()).unwrap_or_default();
+    out.run.build_url = executor
+        .and_then(|path| json::read_whole(&path).ok())
+        .map(|executor| executor["buildUrl"].text())
+        .unwrap_or_default();
     out.run.environment.extend(properties.iter().flat_map(|path| read_properties(path)));
 }
 
 fn read_properties(path: &Path) -> Vec<(String, String)> {
-    let (Ok(mut input), mut line, mut properties) = (super::open(path), Vec::new(), Vec::new()) else { return Vec::new() };
+    let (Ok(mut input), mut line, mut properties) = (super::open(path), Vec::new(), Vec::new()) else {
+        return Vec::new();
+    };
     while let Ok(Some(_)) = input.next_line(&mut line) {
         let line = String::from_utf8_lossy(&line);
         let property = line.split_once(['=', ':']).filter(|_| !line.starts_with(['#', '!']));
@@ -107,13 +134,17 @@ fn read_properties(path: &Path) -> Vec<(String, String)> {
 
 /// Those that have something to show.
 fn fixtures(container: &Value) -> impl Iterator<Item = &Value> {
-    let has_evidence = |fixture: &&Value| status(fixture).0 == FAILED || !fixture["attachments"].list().is_empty() || !fixture["steps"].list().is_empty();
+    let has_evidence = |fixture: &&Value| {
+        status(fixture).0 == FAILED || !fixture["attachments"].list().is_empty() || !fixture["steps"].list().is_empty()
+    };
     container["befores"].list().iter().chain(container["afters"].list()).filter(has_evidence)
 }
 
 /// Those that are part of the test's identity, with their values less any object's address.
 fn parameters(result: &Value) -> impl Iterator<Item = (&Value, String)> {
-    static ADDRESS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r" at 0x[[:xdigit:]]{6,}|([A-Z$][\w$]*;?)@[0-9a-f]{6,8}([^\w.]|$)").expect("a valid pattern"));
+    static ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r" at 0x[[:xdigit:]]{6,}|([A-Z$][\w$]*;?)@[0-9a-f]{6,8}([^\w.]|$)").expect("a valid pattern")
+    });
     let included = result["parameters"].list().iter().filter(|parameter| parameter["excluded"] != true);
     included.map(|parameter| (parameter, ADDRESS.replace_all(&parameter["value"].text(), "$1$2").into_owned()))
 }
@@ -130,21 +161,42 @@ fn retry_key(result: &Value) -> u64 {
 
 fn attempt(result: &Value, out: &mut Collector<'_>) -> Attempt {
     let labels = result["labels"].list();
-    let label = |name: &str| labels.iter().find(|label| label["name"] == name).map(|label| label["value"].str()).filter(|value| !value.is_empty());
+    let label = |name: &str| {
+        labels
+            .iter()
+            .find(|label| label["name"] == name)
+            .map(|label| label["value"].str())
+            .filter(|value| !value.is_empty())
+    };
     let mut levels: Vec<&str> = ["parentSuite", "suite", "subSuite"].into_iter().filter_map(label).collect();
     if levels.is_empty() {
-        levels.extend(["testClass", "feature", "package"].into_iter().find_map(label).or(result["fullName"].str().rsplit_once(['#', '.']).map(|(class, _)| class)));
+        levels.extend(
+            ["testClass", "feature", "package"]
+                .into_iter()
+                .find_map(label)
+                .or(result["fullName"].str().rsplit_once(['#', '.']).map(|(class, _)| class)),
+        );
     }
     let mut test = Test { suite: levels.join(LEVELS), name: result.first_of(&["name", "fullName"]), ..Test::default() };
     for label in labels {
         describe_test(&mut test, label["name"].str(), label["value"].str());
     }
     let details = &result["statusDetails"];
-    let outcome = Outcome { error: details["message"].text(), stack: details["trace"].text(), ..outcome(status(result), duration_ms(result)) };
-    let mut attempt = Attempt { test: Some(test), started_at: result["start"].time(), result: Some(outcome), ..Attempt::default() };
+    let outcome = Outcome {
+        error: details["message"].text(),
+        stack: details["trace"].text(),
+        ..outcome(status(result), duration_ms(result))
+    };
+    let mut attempt =
+        Attempt { test: Some(test), started_at: result["start"].time(), result: Some(outcome), ..Attempt::default() };
     attempt.attributes.extend(result["fullName"].as_str().map(|name| ("full_name".into(), name.into())));
-    attempt.attributes.extend(["owner", "severity", "epic", "feature"].into_iter().filter_map(|name| Some((name.into(), label(name)?.into()))));
-    attempt.parameters = parameters(result).map(|(parameter, value)| (parameter["name"].text(), shown(parameter, value))).collect();
+    attempt.attributes.extend(
+        ["owner", "severity", "epic", "feature"]
+            .into_iter()
+            .filter_map(|name| Some((name.into(), label(name)?.into()))),
+    );
+    attempt.parameters =
+        parameters(result).map(|(parameter, value)| (parameter["name"].text(), shown(parameter, value))).collect();
     add_content(result, None, &mut attempt, out);
     attempt
 }
@@ -171,7 +223,10 @@ fn add_content(node: &Value, step: Option<u32>, attempt: &mut Attempt, out: &mut
 
 fn add_step(node: &Value, kind: &str, parent: Option<u32>, attempt: &mut Attempt, out: &mut Collector<'_>) {
     let (index, (status, reason)) = (Some(attempt.steps.len() as u32), status(node));
-    let arguments = node["parameters"].list().iter().map(|parameter| (parameter["name"].text(), shown(parameter, parameter["value"].text())));
+    let arguments = node["parameters"]
+        .list()
+        .iter()
+        .map(|parameter| (parameter["name"].text(), shown(parameter, parameter["value"].text())));
     attempt.steps.push(Step {
         index,
         parent,

@@ -7,8 +7,10 @@ use testlake_proto::Capture;
 
 use crate::labels::fill;
 
-const BASE64: GeneralPurpose =
-    GeneralPurpose::new(&STANDARD, GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent));
+const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &STANDARD,
+    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
+);
 
 pub(super) fn named(name: &str, media_type: &str) -> Capture {
     Capture { name: name.into(), media_type: media_type.into(), ..Capture::default() }
@@ -45,7 +47,8 @@ pub(crate) fn classify(capture: &mut Capture) {
     };
     fill(&mut capture.kind, kind);
     let stem = name.rsplit_once('.').map_or(name.as_str(), |(stem, _)| stem);
-    if let Some((_, phase @ ("expected" | "actual" | "diff"))) = stem.rsplit_once('-').filter(|_| kind == "screenshot") {
+    if let Some((_, phase @ ("expected" | "actual" | "diff"))) = stem.rsplit_once('-').filter(|_| kind == "screenshot")
+    {
         fill(&mut capture.phase, phase);
     }
 }

@@ -79,9 +79,13 @@ impl Stream {
         match kind {
             "meta" => {
                 let ci = &event["ci"];
-                (run.commit, run.branch, run.build_url) = (ci["git"]["revision"].text(), ci["git"]["branch"].text(), ci["url"].text());
+                (run.commit, run.branch, run.build_url) =
+                    (ci["git"]["revision"].text(), ci["git"]["branch"].text(), ci["url"].text());
                 for part in ["os", "runtime", "implementation"].into_iter().filter(|part| event[part].is_object()) {
-                    run.environment.insert(part.into(), format!("{} {}", event[part]["name"].str(), event[part]["version"].str()).trim().into());
+                    run.environment.insert(
+                        part.into(),
+                        format!("{} {}", event[part]["name"].str(), event[part]["version"].str()).trim().into(),
+                    );
                 }
             }
             "gherkinDocument" => self.gherkin.add_document(event),
@@ -92,22 +96,33 @@ impl Stream {
             "testCase" => self.add_case(event),
             "testCaseStarted" => self.start(event, out)?,
             "testStepFinished" => {
-                self.open.get_mut(&id(&event["testCaseStartedId"])).into_iter().for_each(|open| open.add_result(event, &self.hooks));
+                self.open
+                    .get_mut(&id(&event["testCaseStartedId"]))
+                    .into_iter()
+                    .for_each(|open| open.add_result(event, &self.hooks));
             }
             "attachment" | "externalAttachment" if !is_survey => {
-                self.open.get_mut(&id(&event["testCaseStartedId"])).into_iter().for_each(|open| open.attach(event, out));
+                self.open
+                    .get_mut(&id(&event["testCaseStartedId"]))
+                    .into_iter()
+                    .for_each(|open| open.attach(event, out));
             }
             "testCaseFinished" => {
                 if let Some(mut open) = self.open.remove(&id(&event["testCaseStartedId"])) {
-                    open.result.duration_ms = instant(&event["timestamp"]).zip(open.attempt.started_at).map(|(end, start)| end.ms_since(start));
+                    open.result.duration_ms = instant(&event["timestamp"])
+                        .zip(open.attempt.started_at)
+                        .map(|(end, start)| end.ms_since(start));
                     let status = open.worst.map_or((PASSED, ""), |worst| STATUSES[worst].1);
                     open.finish(status, out)?;
                 }
             }
-            "testRunHookFinished" if event["result"]["status"] == "FAILED" => run.errors.push(message(&event["result"], "a global hook failed")),
+            "testRunHookFinished" if event["result"]["status"] == "FAILED" => {
+                run.errors.push(message(&event["result"], "a global hook failed"))
+            }
             "testRunFinished" => {
                 (self.is_finished, run.finished_at) = (true, instant(&event["timestamp"]));
-                let has_failed = event["exception"].is_object() || (event["success"] == false && !event["message"].str().is_empty());
+                let has_failed =
+                    event["exception"].is_object() || (event["success"] == false && !event["message"].str().is_empty());
                 run.errors.extend(has_failed.then(|| message(event, "the run failed")));
             }
             _ => {}
@@ -118,7 +133,11 @@ impl Stream {
     fn add_case(&mut self, case: &Value) {
         let pickle = self.gherkin.pickles.get(&id(&case["pickleId"])).cloned().unwrap_or_default();
         let positions: HashMap<Id, u32> = pickle.steps.iter().map(|step| step.id).zip(0..).collect();
-        let part = |step: &Value| positions.get(&id(&step["pickleStepId"])).map_or_else(|| Part::Hook(id(&step["hookId"])), |index| Part::Step(*index));
+        let part = |step: &Value| {
+            positions
+                .get(&id(&step["pickleStepId"]))
+                .map_or_else(|| Part::Hook(id(&step["hookId"])), |index| Part::Step(*index))
+        };
         let steps = case["testSteps"].list().iter().map(|step| (id(&step["id"]), part(step))).collect();
         self.cases.insert(id(&case["id"]), Case { pickle, steps }.into());
     }
@@ -131,7 +150,8 @@ impl Stream {
         if case.pickle.steps.is_empty() && attempt.test.as_ref().is_some_and(|test| test.name.is_empty()) {
             attempt.test.get_or_insert_default().occurrence = out.next_occurrence(&attempt);
         }
-        let replaced = self.open.insert(id(&event["id"]), Try { case, attempt, result: Outcome::default(), worst: None });
+        let replaced =
+            self.open.insert(id(&event["id"]), Try { case, attempt, result: Outcome::default(), worst: None });
         replaced.map_or(Ok(()), |open| open.finish((FAILED, "interrupted"), out))
     }
 
@@ -140,7 +160,9 @@ impl Stream {
         out.run.cut_off |= !self.is_finished && (out.run.errors.is_empty() || !self.cases.is_empty());
         let mut open: Vec<_> = self.open.into_iter().collect();
         open.sort_by_key(|(id, _)| *id);
-        open.into_iter().try_for_each(|(_, open)| open.finish(if self.is_finished { (FAILED, "interrupted") } else { (RUNNING, "") }, out))
+        open.into_iter().try_for_each(|(_, open)| {
+            open.finish(if self.is_finished { (FAILED, "interrupted") } else { (RUNNING, "") }, out)
+        })
     }
 }
 
@@ -152,7 +174,8 @@ impl Try {
 
     fn add_result(&mut self, event: &Value, hooks: &HashMap<Id, String>) {
         let result = &event["testStepResult"];
-        let rank = STATUSES.iter().position(|(word, _)| result["status"].str().eq_ignore_ascii_case(word)).unwrap_or_default();
+        let rank =
+            STATUSES.iter().position(|(word, _)| result["status"].str().eq_ignore_ascii_case(word)).unwrap_or_default();
         let (status, reason) = STATUSES[rank].1;
         self.worst = self.worst.max(Some(rank));
         let part = self.part(event);
@@ -160,16 +183,24 @@ impl Try {
             Some(Part::Step(index)) => &mut self.attempt.steps[index as usize],
             _ if status != FAILED => return,
             _ => {
-                let name = if let Some(Part::Hook(hook)) = part { hooks.get(&hook).filter(|name| !name.is_empty()) } else { None };
-                let (index, label) = (Some(self.attempt.steps.len() as u32), name.map_or("Hook", String::as_str).into());
+                let name = if let Some(Part::Hook(hook)) = part {
+                    hooks.get(&hook).filter(|name| !name.is_empty())
+                } else {
+                    None
+                };
+                let (index, label) =
+                    (Some(self.attempt.steps.len() as u32), name.map_or("Hook", String::as_str).into());
                 self.attempt.steps.push_mut(Step { index, r#type: "hook".into(), label, ..Step::default() })
             }
         };
         (step.status, step.reason) = (status.into(), reason.into());
         step.duration_ms = instant(&result["duration"]).map(|span| span.micros() as f64 / 1000.0);
-        step.started_at = instant(&event["timestamp"]).filter(|end| end.is_real()).map(|end| end.plus_ms(-step.duration_ms.unwrap_or_default()));
+        step.started_at = instant(&event["timestamp"])
+            .filter(|end| end.is_real())
+            .map(|end| end.plus_ms(-step.duration_ms.unwrap_or_default()));
         if status == FAILED {
-            step.error = message(result, &format!("{} step: {}", if reason.is_empty() { FAILED } else { reason }, step.label));
+            step.error =
+                message(result, &format!("{} step: {}", if reason.is_empty() { FAILED } else { reason }, step.label));
             append(&mut self.result.error, &step.error);
             let stack = result["exception"]["stackTrace"].as_str().unwrap_or(result["message"].str());
             append(&mut self.result.stack, if stack == step.error { "" } else { stack });
@@ -183,7 +214,11 @@ impl Try {
         }
         let capture = match event["url"].str() {
             url if !url.is_empty() && event["body"].str().is_empty() => out.attach(url, capture),
-            _ => Some(captures::inline(capture, event["body"].str(), event["contentEncoding"].str().eq_ignore_ascii_case("BASE64"))),
+            _ => Some(captures::inline(
+                capture,
+                event["body"].str(),
+                event["contentEncoding"].str().eq_ignore_ascii_case("BASE64"),
+            )),
         };
         self.attempt.captures.extend(capture.into_iter().flat_map(sdods::place));
     }
@@ -201,12 +236,16 @@ impl Try {
 
 fn message(result: &Value, fallback: &str) -> String {
     let mut text = result["exception"]["message"].text();
-    [result["message"].str(), result["exception"]["type"].str(), fallback].into_iter().for_each(|other| fill(&mut text, other));
+    [result["message"].str(), result["exception"]["type"].str(), fallback]
+        .into_iter()
+        .for_each(|other| fill(&mut text, other));
     text
 }
 
 /// Also a duration. Old writers leave out a field that is zero.
 fn instant(value: &Value) -> Option<Timestamp> {
     let [seconds, nanos] = ["seconds", "nanos"].map(|key| value[key].number().unwrap_or_default());
-    value.is_object().then(|| Timestamp::from_micros((seconds as i64).saturating_mul(1_000_000).saturating_add(nanos as i64 / 1000)))
+    value
+        .is_object()
+        .then(|| Timestamp::from_micros((seconds as i64).saturating_mul(1_000_000).saturating_add(nanos as i64 / 1000)))
 }

@@ -70,21 +70,32 @@ impl Gherkin {
                 self.add_group(rule, format!("{suite}{LEVELS}{}", rule["name"].str()).into());
             }
             for step in child["background"]["steps"].list().iter().chain(scenario["steps"].list()) {
-                let keyword = self.spellings.entry(step["keyword"].text()).or_insert_with(|| step["keyword"].str().into());
+                let keyword =
+                    self.spellings.entry(step["keyword"].text()).or_insert_with(|| step["keyword"].str().into());
                 self.keywords.insert(id(&step["id"]), keyword.clone());
             }
             let tables = scenario["examples"].list().iter();
-            let rows = tables.flat_map(|table| table["tableBody"].list().iter().map(move |row| (&table["tableHeader"], row)));
+            let rows =
+                tables.flat_map(|table| table["tableBody"].list().iter().map(move |row| (&table["tableHeader"], row)));
             for (number, (header, row)) in (1..).zip(rows) {
-                self.rows.insert(id(&row["id"]), Row { number, line: line(row), cells: cells(header).zip(cells(row)).collect() });
+                self.rows.insert(
+                    id(&row["id"]),
+                    Row { number, line: line(row), cells: cells(header).zip(cells(row)).collect() },
+                );
             }
-            self.scenarios.insert(id(&scenario["id"]), Scenario { suite: suite.clone(), name: scenario["name"].text(), line: line(scenario) });
+            self.scenarios.insert(
+                id(&scenario["id"]),
+                Scenario { suite: suite.clone(), name: scenario["name"].text(), line: line(scenario) },
+            );
         }
     }
 
     pub(super) fn add_pickle(&mut self, pickle: &Value, out: &mut Collector<'_>) {
         let nodes = pickle["astNodeIds"].list();
-        let (scenario, row) = (nodes.first().and_then(|node| self.scenarios.get(&id(node))), nodes.last().and_then(|node| self.rows.get(&id(node))));
+        let (scenario, row) = (
+            nodes.first().and_then(|node| self.scenarios.get(&id(node))),
+            nodes.last().and_then(|node| self.rows.get(&id(node))),
+        );
         // playwright-bdd puts its project before the path.
         let uri = pickle["uri"].str();
         let (runner_project, file) = uri.strip_prefix('[').and_then(|uri| uri.split_once("]:")).unwrap_or(("", uri));
@@ -107,7 +118,11 @@ impl Gherkin {
         for step in pickle["steps"].list() {
             let keyword = self.keywords.get(&id(&step["astNodeIds"][0])).map_or("", |keyword| keyword);
             let argument = argument(&step["argument"], &mut known.hide).into();
-            known.steps.push(PickleStep { id: id(&step["id"]), label: format!("{keyword}{}", step["text"].str()).into(), argument });
+            known.steps.push(PickleStep {
+                id: id(&step["id"]),
+                label: format!("{keyword}{}", step["text"].str()).into(),
+                argument,
+            });
         }
         known.steps.shrink_to_fit();
         known.test.occurrence = out.next_occurrence(&known.attempt());
@@ -119,8 +134,17 @@ impl Pickle {
     /// With its steps, which have no status yet.
     pub(super) fn attempt(&self) -> Attempt {
         let step = |(index, step): (u32, &PickleStep)| {
-            let attributes = (!step.argument.is_empty()).then(|| ("argument".into(), step.argument.to_string())).into_iter().collect();
-            Step { index: Some(index), r#type: "step".into(), label: step.label.to_string(), attributes, ..Step::default() }
+            let attributes = (!step.argument.is_empty())
+                .then(|| ("argument".into(), step.argument.to_string()))
+                .into_iter()
+                .collect();
+            Step {
+                index: Some(index),
+                r#type: "step".into(),
+                label: step.label.to_string(),
+                attributes,
+                ..Step::default()
+            }
         };
         Attempt {
             test: Some(self.test.clone()),

@@ -31,7 +31,9 @@ pub(super) fn read(out: &mut Collector<'_>) -> Result<(), ReportError> {
         let (action, name) = (event["Action"].str(), event["Package"].str());
         match action {
             // Before Go 1.24, a failed build is plain text.
-            "" if events.line.ends_with(b" failed]") => out.run.errors.push(String::from_utf8_lossy(&events.line).into_owned()),
+            "" if events.line.ends_with(b" failed]") => {
+                out.run.errors.push(String::from_utf8_lossy(&events.line).into_owned())
+            }
             "" | "build-fail" => {}
             "build-output" => add_output(build_output.entry(event["ImportPath"].text()).or_default(), &event),
             "pass" | "fail" | "skip" if event["Test"].str().is_empty() => {
@@ -80,7 +82,11 @@ impl Package {
             subtests.into_iter().try_for_each(|(_, test)| self.finish(test, outcome((PASSED, ""), None), out))?;
         }
         let test = self.open.remove(name).unwrap_or_else(|| (start(event, out), String::new()));
-        self.finish(test, outcome((status, ""), event["Elapsed"].number().map(|seconds| (seconds * 1e6).round() / 1e3)), out)
+        self.finish(
+            test,
+            outcome((status, ""), event["Elapsed"].number().map(|seconds| (seconds * 1e6).round() / 1e3)),
+            out,
+        )
     }
 
     /// Settles the tests that never ended. Without an `action` the stream stopped first, and may yet go on.
@@ -101,11 +107,17 @@ impl Package {
         Ok(())
     }
 
-    fn finish(&mut self, (attempt, stdout): (Attempt, String), mut result: Outcome, out: &mut Collector<'_>) -> Result<(), ReportError> {
+    fn finish(
+        &mut self,
+        (attempt, stdout): (Attempt, String),
+        mut result: Outcome,
+        out: &mut Collector<'_>,
+    ) -> Result<(), ReportError> {
         self.has_failed_test |= result.status == FAILED;
         if result.status != PASSED {
             let is_message = |line: &&str| !line.is_empty() && !line.starts_with("=== ") && !line.starts_with("--- ");
-            let lines = stdout.lines().map(str::trim).take_while(|line| !line.starts_with("goroutine ")).filter(is_message);
+            let lines =
+                stdout.lines().map(str::trim).take_while(|line| !line.starts_with("goroutine ")).filter(is_message);
             result.error = lines.collect::<Vec<_>>().join("\n");
         }
         out.attempt(Attempt { result: Some(Outcome { stdout, ..result }), ..attempt })

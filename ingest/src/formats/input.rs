@@ -48,7 +48,11 @@ pub(crate) fn decompressed<'a>(mut bytes: impl Read + 'a) -> io::Result<Box<dyn 
     bytes.by_ref().take(2).read_to_end(&mut magic)?;
     let is_gzip = magic == [0x1f, 0x8b];
     let bytes = Cursor::new(magic).chain(bytes);
-    Ok(if is_gzip { Box::new(Expansion { gzip: MultiGzDecoder::new(bytes.take(u64::MAX)), bytes: 0 }) } else { Box::new(bytes) })
+    Ok(if is_gzip {
+        Box::new(Expansion { gzip: MultiGzDecoder::new(bytes.take(u64::MAX)), bytes: 0 })
+    } else {
+        Box::new(bytes)
+    })
 }
 
 struct Expansion<R> {

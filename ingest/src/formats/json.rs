@@ -83,7 +83,9 @@ pub(super) fn repaired(bytes: &[u8]) -> String {
         (_, Some(control)) => format!("\\u{:04x}", control.as_str().as_bytes()[0]),
         _ => flaw[0].to_owned(),
     };
-    let repair = |token: &Captures<'_>| if token[0].starts_with('"') { flaws.replace_all(&token[0], mend).into_owned() } else { "null".into() };
+    let repair = |token: &Captures<'_>| {
+        if token[0].starts_with('"') { flaws.replace_all(&token[0], mend).into_owned() } else { "null".into() }
+    };
     tokens.replace_all(&String::from_utf8_lossy(bytes), repair).into_owned()
 }
 
@@ -156,14 +158,21 @@ impl<'a> Document<'a> {
             _ => {
                 let line = self.input.line();
                 if !self.value()?.is_null() {
-                    return Err(ReportError::at_line(line, if keys.is_empty() { "expected a list" } else { "expected an object" }));
+                    return Err(ReportError::at_line(
+                        line,
+                        if keys.is_empty() { "expected a list" } else { "expected an object" },
+                    ));
                 }
             }
         }
         Ok(rest.into())
     }
 
-    fn members(&mut self, end: u8, mut read: impl FnMut(&mut Self) -> Result<(), ReportError>) -> Result<(), ReportError> {
+    fn members(
+        &mut self,
+        end: u8,
+        mut read: impl FnMut(&mut Self) -> Result<(), ReportError>,
+    ) -> Result<(), ReportError> {
         while !self.take(end)? {
             read(self)?;
             if self.peek()? != Some(end) {
@@ -178,7 +187,9 @@ impl<'a> Document<'a> {
         parse(bytes).map_err(|error| {
             let line = line + error.line().saturating_sub(1) as u64;
             match json_cause(&error) {
-                cause if cause.starts_with("recursion") => ReportError::Limit(format!("line {line}: nested over 128 deep")),
+                cause if cause.starts_with("recursion") => {
+                    ReportError::Limit(format!("line {line}: nested over 128 deep"))
+                }
                 cause => ReportError::at_line(line, cause),
             }
         })
@@ -208,7 +219,8 @@ impl<'a> Document<'a> {
     pub(super) fn peek(&mut self) -> Result<Option<u8>, ReportError> {
         loop {
             let chunk = self.input.fill_buf()?;
-            let (next, blanks) = (chunk.trim_ascii_start().first().copied(), chunk.len() - chunk.trim_ascii_start().len());
+            let (next, blanks) =
+                (chunk.trim_ascii_start().first().copied(), chunk.len() - chunk.trim_ascii_start().len());
             self.input.consume(blanks);
             if next.is_some() || blanks == 0 {
                 return Ok(next);
@@ -233,7 +245,9 @@ impl<'a> Document<'a> {
     /// A second document would be lost in silence. What a shell prints after the first is not.
     fn end(&mut self) -> Result<(), ReportError> {
         match self.peek()? {
-            Some(b'{') => Err(ReportError::at_line(self.input.line(), "a second report follows; give each a file of its own")),
+            Some(b'{') => {
+                Err(ReportError::at_line(self.input.line(), "a second report follows; give each a file of its own"))
+            }
             _ => Ok(()),
         }
     }

@@ -62,7 +62,8 @@ pub(super) fn read(out: &mut Collector<'_>) -> Result<(), ReportError> {
             },
             Tag::Close(name) if name.starts_with("testsuite") => {
                 suite = outer.pop().unwrap_or_default();
-                let (mut attempts, output) = (pending.take().map(|test| test.attempts).unwrap_or_default(), std::mem::take(&mut suite_output));
+                let (mut attempts, output) =
+                    (pending.take().map(|test| test.attempts).unwrap_or_default(), std::mem::take(&mut suite_output));
                 if let Some(result) = attempts.last_mut().and_then(|last| last.result.as_mut()) {
                     append(&mut result.stdout, &output.stdout);
                     append(&mut result.stderr, &output.stderr);
@@ -89,7 +90,8 @@ impl Suite {
             inner.variant = element.get("hostname").into();
         }
         let is_machine_path = name.starts_with('/') || name.get(1..3) == Some(":\\");
-        let is_placeholder = ["", "pytest", "rspec", "Root Suite", "(empty)"].contains(&name.trim_end_matches(|letter: char| letter.is_ascii_digit()));
+        let is_placeholder = ["", "pytest", "rspec", "Root Suite", "(empty)"]
+            .contains(&name.trim_end_matches(|letter: char| letter.is_ascii_digit()));
         if !is_machine_path && !is_placeholder {
             inner.path.push(name.into());
         }
@@ -119,7 +121,12 @@ impl Suite {
 
 fn case(element: &Element, suite: &Suite, out: &mut Collector<'_>) -> Pending {
     let name = element.get("name");
-    let mut test = Test { suite: suite.name_with(element.get("classname"), name), name: name.into(), file: element.get("file").into(), ..Test::default() };
+    let mut test = Test {
+        suite: suite.name_with(element.get("classname"), name),
+        name: name.into(),
+        file: element.get("file").into(),
+        ..Test::default()
+    };
     let started_at = Timestamp::parse(element.get("timestamp")).or(suite.started_at);
     let mut base = Attempt { variant: suite.variant.clone(), started_at, ..Attempt::default() };
     for property in element.below(&["properties", "property"]) {
@@ -145,7 +152,8 @@ fn case(element: &Element, suite: &Suite, out: &mut Collector<'_>) -> Pending {
         };
         elements.map(retry).collect()
     };
-    let (mut attempts, reruns) = (retries(["flakyFailure", "flakyError"], out), retries(["rerunFailure", "rerunError"], out));
+    let (mut attempts, reruns) =
+        (retries(["flakyFailure", "flakyError"], out), retries(["rerunFailure", "rerunError"], out));
     let result = verdict(element);
     let is_bare = result.status == PASSED;
     attempts.push(attempt(base, element, result, out));
@@ -155,18 +163,25 @@ fn case(element: &Element, suite: &Suite, out: &mut Collector<'_>) -> Pending {
 
 fn verdict(case: &Element) -> Outcome {
     let mut result = Outcome::default();
-    case.children.iter().filter(|child| ["failure", "error"].contains(&child.name.as_str())).for_each(|failure| add_failure(&mut result, failure));
+    case.children
+        .iter()
+        .filter(|child| ["failure", "error"].contains(&child.name.as_str()))
+        .for_each(|failure| add_failure(&mut result, failure));
     if !result.status.is_empty() {
         return result;
     }
-    let is_any = |attribute: &str, words: &[&str]| words.iter().any(|word| case.get(attribute).eq_ignore_ascii_case(word));
+    let is_any =
+        |attribute: &str, words: &[&str]| words.iter().any(|word| case.get(attribute).eq_ignore_ascii_case(word));
     let skip = case.named("skipped").next();
     let why = skip.map_or("", |skip| skip.find("message").unwrap_or(skip.text.trim()));
     let status = if NOT_STARTED.iter().any(|cause| why.starts_with(cause)) {
         (FAILED, "error")
     } else if skip.is_some_and(|skip| skip.get("type") == "pytest.xfail") {
         (SKIPPED, "expected_failure")
-    } else if skip.is_some() || is_any("status", &["notrun", "disabled", "skipped", "ignored"]) || is_any("result", &["skipped", "suppressed"]) {
+    } else if skip.is_some()
+        || is_any("status", &["notrun", "disabled", "skipped", "ignored"])
+        || is_any("result", &["skipped", "suppressed"])
+    {
         (SKIPPED, "")
     } else if is_any("status", &["fail", "failed", "failure", "error"]) {
         (FAILED, "")
@@ -196,11 +211,16 @@ fn attempt(mut attempt: Attempt, element: &Element, mut result: Outcome, out: &m
     result.duration_ms = duration_ms(element.get("time"), out);
     element.named("system-out").for_each(|output| append(&mut result.stdout, &output.text));
     element.named("system-err").for_each(|output| append(&mut result.stderr, &output.text));
-    for marker in [&result.stdout, &result.stderr].into_iter().flat_map(|output| output.split("[[ATTACHMENT|").skip(1)) {
+    for marker in [&result.stdout, &result.stderr].into_iter().flat_map(|output| output.split("[[ATTACHMENT|").skip(1))
+    {
         let path = marker.split_once("]]").and_then(|(inside, _)| inside.split('|').next());
         attempt.captures.extend(path.and_then(|path| out.attach(path, Capture::default())));
     }
-    Attempt { started_at: Timestamp::parse(element.get("timestamp")).or(attempt.started_at), result: Some(result), ..attempt }
+    Attempt {
+        started_at: Timestamp::parse(element.get("timestamp")).or(attempt.started_at),
+        result: Some(result),
+        ..attempt
+    }
 }
 
 fn duration_ms(time: &str, out: &mut Collector<'_>) -> Option<f64> {
@@ -210,7 +230,8 @@ fn duration_ms(time: &str, out: &mut Collector<'_>) -> Option<f64> {
         (Some(comma), dot) if dot > Some(comma) || time.matches(',').count() > 1 => time.replace(',', "").parse(),
         (Some(comma), dot) => {
             if dot.is_none() && time.len() - comma == 4 && !time.starts_with('0') {
-                out.notes.insert("a time such as 1,234 can be read in two ways; its comma was taken for a decimal mark");
+                out.notes
+                    .insert("a time such as 1,234 can be read in two ways; its comma was taken for a decimal mark");
             }
             time.replace(['.', ' ', '\u{a0}', '\u{202f}'], "").replace(',', ".").parse()
         }
@@ -221,14 +242,25 @@ fn duration_ms(time: &str, out: &mut Collector<'_>) -> Option<f64> {
 
 /// pytest writes a failed try as a bare case, and a teardown's error as a second case. Returns what is finished.
 fn join_pytest(mut earlier: Pending, later: &mut Pending) -> Vec<Attempt> {
-    let (Some(last), Some(next)) = (earlier.attempts.last_mut(), later.attempts.first()) else { return earlier.attempts };
-    let is_same = last.test.as_ref().zip(next.test.as_ref()).is_some_and(|(one, other)| one.name == other.name && one.suite == other.suite);
+    let (Some(last), Some(next)) = (earlier.attempts.last_mut(), later.attempts.first()) else {
+        return earlier.attempts;
+    };
+    let is_same = last
+        .test
+        .as_ref()
+        .zip(next.test.as_ref())
+        .is_some_and(|(one, other)| one.name == other.name && one.suite == other.suite);
     match (&mut last.result, &next.result) {
         (Some(result), _) if is_same && earlier.is_bare => {
             result.status = FAILED.into();
             earlier.attempts.append(&mut later.attempts);
         }
-        (Some(result), Some(teardown)) if is_same && result.status == FAILED && teardown.reason == "error" && teardown.error.contains("teardown") => {
+        (Some(result), Some(teardown))
+            if is_same
+                && result.status == FAILED
+                && teardown.reason == "error"
+                && teardown.error.contains("teardown") =>
+        {
             append(&mut result.error, &teardown.error);
             append(&mut result.stack, &teardown.stack);
             result.duration_ms = result.duration_ms.map(|call| call + teardown.duration_ms.unwrap_or_default());

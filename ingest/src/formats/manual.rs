@@ -8,8 +8,14 @@ use super::{ReportError, outcome};
 use crate::import::Collector;
 
 /// The key that names files, and their kind of capture.
-const FILES: [(&str, &str); 6] =
-    [("screenshot", "screenshot"), ("screenshots", "screenshot"), ("har", "har"), ("console", "console"), ("clip", "video"), ("files", "file")];
+const FILES: [(&str, &str); 6] = [
+    ("screenshot", "screenshot"),
+    ("screenshots", "screenshot"),
+    ("har", "har"),
+    ("console", "console"),
+    ("clip", "video"),
+    ("files", "file"),
+];
 
 pub(super) fn read(out: &mut Collector<'_>) -> Result<(), ReportError> {
     let document = json::read_whole(&out.report.path)?;
@@ -30,7 +36,8 @@ pub(super) fn read(out: &mut Collector<'_>) -> Result<(), ReportError> {
     let host = cases.iter().position(|case| verdict(case).is_ok_and(|(status, _)| status == FAILED)).unwrap_or(last);
     for (position, case) in cases.iter().enumerate() {
         let mut attempt = attempt(case, out).map_err(|cause| format!("cases[{position}].{cause}"))?;
-        attempt.variant = document["environment"]["browser"].str().split_whitespace().next().unwrap_or_default().to_lowercase();
+        attempt.variant =
+            document["environment"]["browser"].str().split_whitespace().next().unwrap_or_default().to_lowercase();
         if position == host {
             attach(&document, None, &mut attempt, out);
         }
@@ -48,13 +55,24 @@ fn attempt(case: &Value, out: &mut Collector<'_>) -> Result<Attempt, String> {
     let mut result = outcome(verdict(case)?, case["duration_ms"].number());
     *if result.status == PASSED { &mut result.stdout } else { &mut result.error } = case["note"].text();
     let test = Test { id, suite, name, story, condition, tags, ..Test::default() };
-    let mut attempt = Attempt { test: Some(test), started_at: time(case, "started_at")?, result: Some(result), ..Attempt::default() };
+    let mut attempt =
+        Attempt { test: Some(test), started_at: time(case, "started_at")?, result: Some(result), ..Attempt::default() };
     for (index, step) in (0..).zip(case["steps"].list()) {
         let verdict = if step["verdict"].is_null() { Ok(("", "")) } else { verdict(step) };
         let Outcome { status, reason, .. } = outcome(verdict.map_err(|cause| format!("steps[{index}].{cause}"))?, None);
         let [r#type, value, url, error] = ["type", "value", "url", "note"].map(|key| step[key].text());
         let label = step.as_str().map_or_else(|| step["label"].text(), String::from);
-        attempt.steps.push(Step { index: Some(index), r#type, label, value, url, error, status, reason, ..Step::default() });
+        attempt.steps.push(Step {
+            index: Some(index),
+            r#type,
+            label,
+            value,
+            url,
+            error,
+            status,
+            reason,
+            ..Step::default()
+        });
         attach(step, Some(index), &mut attempt, out);
     }
     attach(case, None, &mut attempt, out);
@@ -81,6 +99,8 @@ fn verdict(entry: &Value) -> Result<(&'static str, &'static str), &'static str> 
 fn time(entry: &Value, key: &str) -> Result<Option<Timestamp>, String> {
     match &entry[key] {
         absent if absent.text().is_empty() => Ok(None),
-        written => written.time().map(Some).ok_or_else(|| format!("{key} must give the year first, as in 2027-01-31 14:05")),
+        written => {
+            written.time().map(Some).ok_or_else(|| format!("{key} must give the year first, as in 2027-01-31 14:05"))
+        }
     }
 }

@@ -13,7 +13,9 @@ type Numbered = Result<(u64, Batch), ReportError>;
 
 /// Each batch with its line, not yet validated. A bad line does not end them.
 pub(crate) fn native_batches(input: Input<'static>) -> Box<dyn Iterator<Item = Numbered>> {
-    let parse = |number: u64, text: &[u8]| parse_native(text).map(|batch| (number, batch)).map_err(|cause| ReportError::at_line(number, cause));
+    let parse = |number: u64, text: &[u8]| {
+        parse_native(text).map(|batch| (number, batch)).map_err(|cause| ReportError::at_line(number, cause))
+    };
     match input.peek() {
         Err(cause) => Box::new(std::iter::once(Err(cause.into()))),
         Ok((head, input)) if is_indented_or_listed(&head) => {
@@ -36,7 +38,9 @@ fn is_indented_or_listed(head: &[u8]) -> bool {
     first.starts_with(b"[") || (first.starts_with(b"{") && second.trim_ascii_start().starts_with(b"\""))
 }
 
-fn until_unreadable(mut next: impl FnMut() -> Result<Option<Numbered>, ReportError> + 'static) -> Box<dyn Iterator<Item = Numbered>> {
+fn until_unreadable(
+    mut next: impl FnMut() -> Result<Option<Numbered>, ReportError> + 'static,
+) -> Box<dyn Iterator<Item = Numbered>> {
     let mut is_unreadable = false;
     Box::new(std::iter::from_fn(move || {
         let read = if is_unreadable { Ok(None) } else { next() };

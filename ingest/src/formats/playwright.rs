@@ -10,7 +10,8 @@ use crate::labels::fill;
 
 pub(super) fn read(out: &mut Collector<'_>) -> Result<(), ReportError> {
     let rest = json::read_list(&out.report.path, &["suites"], &mut |file| {
-        let is_in_messages = file.first_of(&["file", "title"]).contains(".feature") && out.report.sdods.as_ref().is_some_and(|run| run.has_messages);
+        let is_in_messages = file.first_of(&["file", "title"]).contains(".feature")
+            && out.report.sdods.as_ref().is_some_and(|run| run.has_messages);
         if is_in_messages { Ok(()) } else { suite(&file, "", out) }
     })?;
     let (config, run) = (&rest["config"], &mut out.run);
@@ -20,7 +21,8 @@ pub(super) fn read(out: &mut Collector<'_>) -> Result<(), ReportError> {
     fill(&mut run.branch, ci["branch"].str());
     [run.shard, run.shards] = ["current", "total"].map(|key| config["shard"][key].number().map(|number| number as u32));
     run.started_at = rest["stats"]["startTime"].time();
-    run.finished_at = run.started_at.zip(rest["stats"]["duration"].number()).map(|(start, duration)| start.plus_ms(duration));
+    run.finished_at =
+        run.started_at.zip(rest["stats"]["duration"].number()).map(|(start, duration)| start.plus_ms(duration));
     run.errors.extend(rest["errors"].list().iter().map(message));
     Ok(())
 }
@@ -31,7 +33,13 @@ fn suite(group: &Value, outer: &str, out: &mut Collector<'_>) -> Result<(), Repo
     let path = [outer, &title].into_iter().filter(|level| !level.is_empty()).collect::<Vec<_>>().join(LEVELS);
     for spec in group["specs"].list() {
         let tags = spec["tags"].list().iter().map(|tag| format!("@{}", tag.str().trim_start_matches('@'))).collect();
-        let test = Test { suite: path.clone(), name: spec["title"].text(), file: spec["file"].text(), tags, ..Test::default() };
+        let test = Test {
+            suite: path.clone(),
+            name: spec["title"].text(),
+            file: spec["file"].text(),
+            tags,
+            ..Test::default()
+        };
         for entry in spec["tests"].list() {
             let attempts = attempts(test.clone(), entry, out);
             out.test(attempts)?;
@@ -65,7 +73,11 @@ fn attempt(mut attempt: Attempt, tried: &Value, expected: &str, out: &mut Collec
         "timedOut" => (FAILED, "timeout"),
         _ => (FAILED, ""),
     };
-    let mut result = Outcome { stdout: output(&tried["stdout"]), stderr: output(&tried["stderr"]), ..outcome(status, tried["duration"].number()) };
+    let mut result = Outcome {
+        stdout: output(&tried["stdout"]),
+        stderr: output(&tried["stderr"]),
+        ..outcome(status, tried["duration"].number())
+    };
     (result.error, result.stack) = (message(&tried["error"]), tried["error"]["stack"].text());
     let further = tried["errors"].list().iter().skip(usize::from(!result.error.is_empty()));
     further.for_each(|error| append(&mut result.error, &message(error)));
@@ -98,6 +110,8 @@ fn message(error: &Value) -> String {
 }
 
 fn output(chunks: &Value) -> String {
-    let bytes = |chunk: &Value| captures::from_base64(chunk["buffer"].str()).into_iter().flatten().chain(chunk["text"].text().into_bytes());
+    let bytes = |chunk: &Value| {
+        captures::from_base64(chunk["buffer"].str()).into_iter().flatten().chain(chunk["text"].text().into_bytes())
+    };
     String::from_utf8_lossy(&chunks.list().iter().flat_map(bytes).collect::<Vec<_>>()).into_owned()
 }

@@ -11,8 +11,7 @@ use super::{Format, Input, ReportError, decompressed, json, open, text, xml};
 use crate::import::file_name;
 
 pub(crate) const HAR: &str = "HAR";
-const SUPPORTED: &str =
-    "JUnit XML, Cucumber messages, Playwright JSON, Allure, CTRF, TRX, go test -json, TanCat, SDODS, manual passes and native";
+const SUPPORTED: &str = "JUnit XML, Cucumber messages, Playwright JSON, Allure, CTRF, TRX, go test -json, TanCat, SDODS, manual passes and native";
 
 pub(crate) enum Content {
     Report(Format),
@@ -50,7 +49,8 @@ fn extension(name: &str) -> String {
 
 pub(crate) fn mentions_results(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
-    let words = ["junit", "result", "report", "cucumber", "messages", "ctrf", "gotest", "go-test", ".evidence.", "manual-pass"];
+    let words =
+        ["junit", "result", "report", "cucumber", "messages", "ctrf", "gotest", "go-test", ".evidence.", "manual-pass"];
     name.starts_with("test-") || words.iter().any(|word| name.contains(word))
 }
 
@@ -68,7 +68,9 @@ pub(crate) fn why_no_report(path: &Path) -> ReportError {
     match recognise_file(path) {
         Err(cause) => cause,
         Ok(Content::Empty) => "it is empty".into(),
-        Ok(_) => syntax_error(path).unwrap_or_else(|| format!("it is no test report; testlake reads {SUPPORTED}").into()),
+        Ok(_) => {
+            syntax_error(path).unwrap_or_else(|| format!("it is no test report; testlake reads {SUPPORTED}").into())
+        }
     }
 }
 
@@ -137,16 +139,33 @@ fn recognise_json(name: &str, head: &[u8]) -> Content {
     let paths = key_paths(head);
     let any = |wanted: &[&str]| wanted.iter().any(|path| paths.contains(*path));
     let all = |wanted: &[&str]| wanted.iter().all(|path| paths.contains(*path));
-    let is_allure = (name.ends_with("-result.json") && any(&["uuid", "start", "fullName", "historyId", "labels", "stage"]))
+    let is_allure = (name.ends_with("-result.json")
+        && any(&["uuid", "start", "fullName", "historyId", "labels", "stage"]))
         || (any(&["uuid"]) && any(&["historyId", "testCaseId"]) && !any(&["children"]));
     let reports = [
         (any(&["manual_pass"]), Format::Manual),
-        (any(&["attempts.test"]) || (any(&["run.id"]) && any(&["attempts", "run.project", "run.package", "run.started_at"])), Format::Native),
-        (any(&["meta.protocolVersion", "gherkinDocument", "pickle", "testRunStarted", "testCaseStarted"]), Format::Cucumber),
+        (
+            any(&["attempts.test"])
+                || (any(&["run.id"]) && any(&["attempts", "run.project", "run.package", "run.started_at"])),
+            Format::Native,
+        ),
+        (
+            any(&["meta.protocolVersion", "gherkinDocument", "pickle", "testRunStarted", "testCaseStarted"]),
+            Format::Cucumber,
+        ),
         (any(&["Action"]) && any(&["Package", "ImportPath", "Test"]), Format::Gotest),
         (any(&["schema_version"]) && (any(&["test.name"]) || all(&["run_history", "steps"])), Format::Tancat),
-        (any(&["results.tool"]) || all(&["reportFormat", "results"]) || all(&["results.summary", "results.tests"]), Format::Ctrf),
-        (!any(&["settings"]) && (any(&["suites.specs"]) || all(&["config.rootDir", "config.projects"]) || all(&["config", "suites", "errors"])), Format::Playwright),
+        (
+            any(&["results.tool"]) || all(&["reportFormat", "results"]) || all(&["results.summary", "results.tests"]),
+            Format::Ctrf,
+        ),
+        (
+            !any(&["settings"])
+                && (any(&["suites.specs"])
+                    || all(&["config.rootDir", "config.projects"])
+                    || all(&["config", "suites", "errors"])),
+            Format::Playwright,
+        ),
         (is_allure, Format::Allure),
     ];
     let others = [
@@ -158,7 +177,9 @@ fn recognise_json(name: &str, head: &[u8]) -> Content {
         (all(&["exitcode", "summary"]), "pytest-json-report's JSON"),
     ];
     let report = reports.into_iter().find_map(|(is_it, format)| is_it.then_some(Content::Report(format)));
-    report.or_else(|| others.into_iter().find_map(|(is_it, name)| is_it.then_some(Content::Unsupported(name)))).unwrap_or(Content::Other)
+    report
+        .or_else(|| others.into_iter().find_map(|(is_it, name)| is_it.then_some(Content::Unsupported(name))))
+        .unwrap_or(Content::Other)
 }
 
 /// The keys of the first two levels of objects, as `key` and `key.key`, of every document that begins in `head`.

@@ -17,19 +17,22 @@ use crate::labels::fill;
 
 const LAYERS: [&str; 4] = ["api", "hybrid", "recorded", "ui"];
 
+/// The `meta.json` and the folder of each attempt, by runner project, feature file name and retry.
+type AttemptFolders = HashMap<(String, String, u32), Vec<(Value, PathBuf)>>;
+
 pub(crate) struct SdodsRun {
     folder: PathBuf,
     manifest: Value,
     pub(super) has_messages: bool,
-    /// The `meta.json` and the folder of each attempt, by runner project, feature file name and retry.
-    attempts: OnceLock<HashMap<(String, String, u32), Vec<(Value, PathBuf)>>>,
+    attempts: OnceLock<AttemptFolders>,
 }
 
 impl SdodsRun {
     pub(crate) fn at(folder: &Path) -> Option<Self> {
         let path = folder.join("run.json");
         let manifest = if is_plain_file(&path) { json::read_whole(&path).unwrap_or_default() } else { Value::Null };
-        let is_manifest = manifest["runId"].is_string() && !manifest.first_of(&["projectSlug", "sdodsVersion"]).is_empty();
+        let is_manifest =
+            manifest["runId"].is_string() && !manifest.first_of(&["projectSlug", "sdodsVersion"]).is_empty();
         (is_manifest || folder.parent()?.ends_with(".sdods/runs")).then(|| {
             let mut names = folder.read_dir().into_iter().flatten().flatten().map(|entry| file_name(entry.path()));
             let has_messages = names.any(|name| name.starts_with("messages."));
@@ -50,10 +53,15 @@ impl SdodsRun {
         fill(&mut run.branch, manifest["git"]["branch"].str());
         fill(&mut run.build_url, manifest["ci"]["url"].str());
         run.started_at = manifest["startedAt"].time().or(run.started_at);
-        run.environment.extend(manifest.entries().filter(|(name, _)| ["env", "trigger", "suiteTag", "sdodsVersion"].contains(&name.as_str())));
+        run.environment.extend(
+            manifest
+                .entries()
+                .filter(|(name, _)| ["env", "trigger", "suiteTag", "sdodsVersion"].contains(&name.as_str())),
+        );
         let in_name = file_name(&report.path).split('.').find_map(|part| part.strip_prefix("shard-")?.parse().ok());
         run.shard = in_name.or(run.shard).or(manifest["shardIndex"].number().map(|index| index as u32));
-        run.shards = run.shards.or(manifest["shardTotal"].number().map(|total| total as u32)).filter(|_| run.shard.is_some());
+        run.shards =
+            run.shards.or(manifest["shardTotal"].number().map(|total| total as u32)).filter(|_| run.shard.is_some());
     }
 
     /// Adds the payloads that are in the attempt's folder and not among its attachments.
@@ -62,19 +70,33 @@ impl SdodsRun {
         // Browsers overwrite one another's files. `meta.json` tells whose they are.
         let key = (pickle.runner_project.clone(), file_name(&test.file), attempt.retry);
         let is_own = |(meta, _): &&(Value, PathBuf)| {
-            let is_same = meta["pickleLine"].number().map_or(meta["scenarioName"].str() == test.name, |line| line as u32 == pickle.line);
+            let is_same = meta["pickleLine"]
+                .number()
+                .map_or(meta["scenarioName"].str() == test.name, |line| line as u32 == pickle.line);
             is_same && test.file.ends_with(&meta["featureUri"].str().replace('\\', "/"))
         };
-        let Some((_, folder)) = self.attempts.get_or_init(|| self.read_attempts()).get(&key).and_then(|found| found.iter().find(is_own)) else { return };
+        let Some((_, folder)) =
+            self.attempts.get_or_init(|| self.read_attempts()).get(&key).and_then(|found| found.iter().find(is_own))
+        else {
+            return;
+        };
         let has_heals = attempt.captures.iter().any(|capture| capture.kind == "heal");
-        for file in WalkDir::new(folder).sort_by_file_name().into_iter().flatten().filter(|entry| entry.file_type().is_file()) {
+        for file in
+            WalkDir::new(folder).sort_by_file_name().into_iter().flatten().filter(|entry| entry.file_type().is_file())
+        {
             let inner = file.path().strip_prefix(folder).unwrap_or(file.path()).to_string_lossy().replace('\\', "/");
             let name = attachment_name(&inner);
             let is_another_browsers = inner.contains("--") && !inner.contains(&pickle.runner_project);
-            if is_another_browsers || inner == "meta.json" || (inner == "heal.jsonl" && has_heals) || attempt.captures.iter().any(|known| known.name == name) {
+            if is_another_browsers
+                || inner == "meta.json"
+                || (inner == "heal.jsonl" && has_heals)
+                || attempt.captures.iter().any(|known| known.name == name)
+            {
                 continue;
             }
-            let Some(capture) = out.attach(&file.path().to_string_lossy(), captures::named(&name, "")) else { continue };
+            let Some(capture) = out.attach(&file.path().to_string_lossy(), captures::named(&name, "")) else {
+                continue;
+            };
             if inner == "heal.jsonl" {
                 attempt.captures.extend(capture.data.split(|byte| *byte == b'\n').filter_map(heal));
             } else if name != inner || !attempt.captures.iter().any(|known| known.content() == capture.content()) {
@@ -83,7 +105,7 @@ impl SdodsRun {
         }
     }
 
-    fn read_attempts(&self) -> HashMap<(String, String, u32), Vec<(Value, PathBuf)>> {
+    fn read_attempts(&self) -> AttemptFolders {
         let mut attempts: HashMap<_, Vec<_>> = HashMap::default();
         for entry in WalkDir::new(&self.folder).min_depth(4).max_depth(4).into_iter().flatten() {
             if entry.file_name() == "meta.json"
@@ -117,7 +139,8 @@ impl Project {
         let (slug, layer, browser) = match runner_project.split("--").collect::<Vec<_>>()[..] {
             [slug, layer, ref browser @ ..] if LAYERS.contains(&layer) => (slug, layer, browser.first().copied()),
             [""] => {
-                let tagged = LAYERS.into_iter().find(|layer| tags.iter().any(|tag| tag.strip_prefix('@') == Some(layer)));
+                let tagged =
+                    LAYERS.into_iter().find(|layer| tags.iter().any(|tag| tag.strip_prefix('@') == Some(layer)));
                 (out.report.sdods.as_ref()?.manifest["projectSlug"].as_str()?, tagged.unwrap_or("ui"), None)
             }
             _ => return None,
@@ -128,7 +151,10 @@ impl Project {
 
     pub(super) fn fingerprint(&self, feature: &str, scenario: &str, row: Option<usize>) -> String {
         let row = row.map(|row| row.to_string()).unwrap_or_default();
-        content_digest([&self.slug, feature.trim_start_matches("./"), scenario.trim(), &row, &self.layer].join("\n").as_bytes())[..16].into()
+        content_digest(
+            [&self.slug, feature.trim_start_matches("./"), scenario.trim(), &row, &self.layer].join("\n").as_bytes(),
+        )[..16]
+            .into()
     }
 }
 
@@ -147,7 +173,12 @@ fn attachment_name(file: &str) -> String {
 fn heal(line: &[u8]) -> Option<Capture> {
     let event = json::parse(line).ok()?;
     let step = event["stepIndex"].number().map(|index| index as u32);
-    Some(Capture { kind: "heal".into(), step, text: event.to_string(), ..captures::named("heal.jsonl", "application/json") })
+    Some(Capture {
+        kind: "heal".into(),
+        step,
+        text: event.to_string(),
+        ..captures::named("heal.jsonl", "application/json")
+    })
 }
 
 /// Gives an attachment the kind, step and phase that its name says. Any other name is left alone.
@@ -178,6 +209,9 @@ fn exchange(capture: Capture) -> Vec<Capture> {
     }
     let mut parts = capture.name.split('/').skip(2);
     let (step, call) = (parts.next().unwrap_or("00"), parts.next().unwrap_or("1"));
-    let side = |side: &str| Capture { text: both[side].text(), ..captures::named(&format!("sdods/api/{step}/{call}/{side}"), "application/json") };
+    let side = |side: &str| Capture {
+        text: both[side].text(),
+        ..captures::named(&format!("sdods/api/{step}/{call}/{side}"), "application/json")
+    };
     ["request", "response"].into_iter().map(side).filter(|side| !side.text.is_empty()).flat_map(place).collect()
 }

@@ -26,25 +26,33 @@ pub(super) fn read(out: &mut Collector<'_>) -> Result<(), ReportError> {
     for (index, entry) in (0..).zip(steps) {
         attempt.steps.push(step(index, entry));
         if let Some(path) = entry["screenshot"].as_str() {
-            attempt.captures.extend(out.attach(path, Capture { step: Some(index), phase: "after".into(), ..Capture::default() }));
+            attempt
+                .captures
+                .extend(out.attach(path, Capture { step: Some(index), phase: "after".into(), ..Capture::default() }));
         }
     }
     let mut result = outcome(status(test["status"].str()), test["duration_s"].number().map(milliseconds));
     if result.status == PASSED && attempt.steps.iter().any(|step| step.reason == "partial_pass") {
         result.reason = "partial_pass".into();
     } else if result.status == FAILED {
-        result.error = attempt.steps.iter().find(|step| !step.error.is_empty()).map(|step| step.error.clone()).unwrap_or_default();
+        result.error =
+            attempt.steps.iter().find(|step| !step.error.is_empty()).map(|step| step.error.clone()).unwrap_or_default();
     }
 
     // A temporary copy's own name says nothing.
-    let package = out.folder().parent().filter(|package| out.folder().ends_with("evidence") && !(out.report.is_copy && **package == *out.report.root));
+    let package = out
+        .folder()
+        .parent()
+        .filter(|package| out.folder().ends_with("evidence") && !(out.report.is_copy && **package == *out.report.root));
     out.run.package = package.map(file_name).unwrap_or_default();
     let first_screenshot = steps.iter().find_map(|step| step["screenshot"].as_str());
     attempt.started_at = first_screenshot.and_then(taken_at);
     out.run.cut_off = result.status == RUNNING;
     // The counter goes up when the test ends.
-    let execution = sidecar["run_history"]["total_runs"].number().unwrap_or_default() + f64::from(u8::from(out.run.cut_off));
-    out.identity = first_screenshot.map(|screenshot| xxh3_128(format!("{} {execution} {screenshot}", out.run.package).as_bytes()));
+    let execution =
+        sidecar["run_history"]["total_runs"].number().unwrap_or_default() + f64::from(u8::from(out.run.cut_off));
+    out.identity =
+        first_screenshot.map(|screenshot| xxh3_128(format!("{} {execution} {screenshot}", out.run.package).as_bytes()));
     attempt.result = Some(result);
     if let Some(history) = &out.report.history {
         history.join(&mut attempt, &mut out.run);
@@ -56,13 +64,18 @@ pub(super) fn read(out: &mut Collector<'_>) -> Result<(), ReportError> {
 pub(super) fn named(name: &str) -> Attempt {
     let (function, suffix) = name.strip_suffix(']').and_then(|name| name.split_once('[')).unwrap_or((name, ""));
     let mut parameters: Vec<&str> = suffix.split('-').collect();
-    let browser = parameters.iter().position(|part| BROWSERS.contains(part)).map(|position| parameters.remove(position));
+    let browser =
+        parameters.iter().position(|part| BROWSERS.contains(part)).map(|position| parameters.remove(position));
     let name = match browser {
         None => name.into(),
         Some(_) if parameters.is_empty() => function.into(),
         Some(_) => format!("{function}[{}]", parameters.join("-")),
     };
-    Attempt { test: Some(Test { name, ..Test::default() }), variant: browser.unwrap_or_default().into(), ..Attempt::default() }
+    Attempt {
+        test: Some(Test { name, ..Test::default() }),
+        variant: browser.unwrap_or_default().into(),
+        ..Attempt::default()
+    }
 }
 
 pub(super) fn status(word: &str) -> (&'static str, &'static str) {
@@ -84,7 +97,16 @@ fn step(index: u32, entry: &Value) -> Step {
     let result = if entry["result"].is_object() { &entry["result"] } else { entry };
     let Outcome { status, reason, .. } = outcome(status(result["status"].str()), None);
     let mut attributes = facts(entry, &["element", "frame_url", "frame_doc_width", "frame_doc_height"]);
-    let kept = ["run_count", "matched_text", "failure_note", "diagnosis", "fallback_chain", "page_mismatch", "navigation", "off_course"];
+    let kept = [
+        "run_count",
+        "matched_text",
+        "failure_note",
+        "diagnosis",
+        "fallback_chain",
+        "page_mismatch",
+        "navigation",
+        "off_course",
+    ];
     attributes.extend(facts(result, &kept));
     let mut step = Step {
         index: Some(index),

@@ -42,12 +42,17 @@ fn past_runs(database: &Connection) -> rusqlite::Result<Vec<Batch>> {
         let (id, name) = (text(row, 0), text(row, 3));
         if batches.last().and_then(|batch| batch.run.as_ref()).is_none_or(|run| run.id != id) {
             let (package, finished_at) = (text(row, 1).replace('\\', "/"), Timestamp::parse(&id));
-            let package = package.rsplit('/').find(|part| !part.is_empty() && !part.ends_with(".py")).unwrap_or_default().into();
+            let package =
+                package.rsplit('/').find(|part| !part.is_empty() && !part.ends_with(".py")).unwrap_or_default().into();
             let started_at = finished_at.map(|end| end.plus_ms(-duration_ms(row, 2).unwrap_or_default()));
-            batches.push(Batch { run: Some(Run { id, package, started_at, finished_at, ..Run::default() }), ..Batch::default() });
+            batches.push(Batch {
+                run: Some(Run { id, package, started_at, finished_at, ..Run::default() }),
+                ..Batch::default()
+            });
             occurrences.clear();
         }
-        let function = name[..name.find('[').unwrap_or(name.len())].rfind("::").map_or(name.as_str(), |at| &name[at + 2..]);
+        let function =
+            name[..name.find('[').unwrap_or(name.len())].rfind("::").map_or(name.as_str(), |at| &name[at + 2..]);
         let (mut attempt, earlier) = (named(function), occurrences.entry(function.into()).or_default());
         let test = attempt.test.get_or_insert_default();
         (test.file, test.occurrence) = (text(row, 7), std::mem::replace(earlier, *earlier + 1));
@@ -79,7 +84,11 @@ impl TancatHistory {
         let mut latest = HashMap::default();
         for Batch { run, attempts, .. } in paths.flat_map(tancat_history).flatten() {
             let run = run.unwrap_or_default();
-            latest.extend(attempts.into_iter().map(|attempt| (key(&run, &attempt), (run.clone(), attempt.result.unwrap_or_default()))));
+            latest.extend(
+                attempts
+                    .into_iter()
+                    .map(|attempt| (key(&run, &attempt), (run.clone(), attempt.result.unwrap_or_default()))),
+            );
         }
         Self(latest)
     }
@@ -93,14 +102,21 @@ impl TancatHistory {
     pub(super) fn join(&self, attempt: &mut Attempt, run: &mut Run) {
         let Some((saved, result)) = self.0.get(&key(run, attempt)) else { return };
         let is_during = |time: Timestamp| {
-            saved.finished_at.is_some_and(|end| time <= end) && saved.started_at.is_some_and(|start| start.ms_since(time) <= SLACK_MS)
+            saved.finished_at.is_some_and(|end| time <= end)
+                && saved.started_at.is_some_and(|start| start.ms_since(time) <= SLACK_MS)
         };
-        if attempt.result.as_ref().is_some_and(|own| own.status == result.status) && attempt.started_at.is_none_or(is_during) {
+        if attempt.result.as_ref().is_some_and(|own| own.status == result.status)
+            && attempt.started_at.is_none_or(is_during)
+        {
             (*run, attempt.result) = (saved.clone(), Some(result.clone()));
         }
     }
 }
 
 fn key(run: &Run, attempt: &Attempt) -> [String; 3] {
-    [run.package.clone(), attempt.test.as_ref().map(|test| test.name.clone()).unwrap_or_default(), attempt.variant.clone()]
+    [
+        run.package.clone(),
+        attempt.test.as_ref().map(|test| test.name.clone()).unwrap_or_default(),
+        attempt.variant.clone(),
+    ]
 }

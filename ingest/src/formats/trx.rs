@@ -15,10 +15,15 @@ pub(super) fn read(out: &mut Collector<'_>) -> Result<(), ReportError> {
     while let Some(tag) = reader.next()? {
         let Tag::Open(element) = tag else { continue };
         match element.name.as_str() {
-            "Times" => (out.run.started_at, out.run.finished_at) = (Timestamp::parse(element.get("start")), Timestamp::parse(element.get("finish"))),
+            "Times" => {
+                (out.run.started_at, out.run.finished_at) =
+                    (Timestamp::parse(element.get("start")), Timestamp::parse(element.get("finish")))
+            }
             "Deployment" => deployment = element.get("runDeploymentRoot").into(),
             "ResultSummary" => summary = element.get("outcome").into(),
-            "RunInfo" if status(element.get("outcome")).0 == FAILED => problems.push(reader.fill(element)?.text_below(&["Text"]).to_owned()),
+            "RunInfo" if status(element.get("outcome")).0 == FAILED => {
+                problems.push(reader.fill(element)?.text_below(&["Text"]).to_owned())
+            }
             _ if is_result(&element) => {
                 let result = reader.fill(element)?;
                 let mut stack = vec![&result];
@@ -55,9 +60,15 @@ fn definitions(out: &Collector<'_>) -> Result<HashMap<u64, Test>, ReportError> {
         match tag {
             Tag::Open(element) if element.name == "UnitTest" => {
                 let definition = reader.fill(element)?;
-                let class = definition.named("TestMethod").next().and_then(|method| method.get("className").split(", ").next());
+                let class =
+                    definition.named("TestMethod").next().and_then(|method| method.get("className").split(", ").next());
                 let mut test = Test { suite: class.unwrap_or_default().into(), ..Test::default() };
-                test.tags.extend(definition.below(&["TestCategory", "TestCategoryItem"]).iter().map(|item| item.get("TestCategory").into()));
+                test.tags.extend(
+                    definition
+                        .below(&["TestCategory", "TestCategoryItem"])
+                        .iter()
+                        .map(|item| item.get("TestCategory").into()),
+                );
                 for property in definition.below(&["Properties", "Property"]) {
                     describe_test(&mut test, property.text_below(&["Key"]), property.text_below(&["Value"]));
                 }
@@ -84,9 +95,13 @@ fn attempt(element: &Element, definitions: &HashMap<u64, Test>, deployment: &str
         ..outcome(status(element.get("outcome")), duration_ms)
     };
     append(&mut result.stdout, element.text_below(&["Output", "DebugTrace"]));
-    element.below(&["Output", "TextMessages", "Message"]).iter().for_each(|message| append(&mut result.stdout, &message.text));
+    element
+        .below(&["Output", "TextMessages", "Message"])
+        .iter()
+        .for_each(|message| append(&mut result.stdout, &message.text));
     let folder = element.find("relativeResultsDirectory").unwrap_or(element.get("executionId"));
-    let attach = |file: &Element| out.attach(&format!("{deployment}/In/{folder}/{}", file.get("path")), Capture::default());
+    let attach =
+        |file: &Element| out.attach(&format!("{deployment}/In/{folder}/{}", file.get("path")), Capture::default());
     let captures = element.below(&["ResultFiles", "ResultFile"]).into_iter().filter_map(attach).collect();
     Attempt { test: Some(test), started_at, captures, result: Some(result), ..Attempt::default() }
 }
@@ -108,6 +123,9 @@ fn duration_ms(span: &str) -> Option<f64> {
     let [hours, minutes, seconds] = span.split(':').collect::<Vec<_>>()[..] else { return None };
     let (days, hours) = hours.split_once('.').unwrap_or(("0", hours));
     let parts = [(days, 86_400.0), (hours, 3600.0), (minutes, 60.0), (seconds, 1.0)];
-    let seconds: f64 = parts.iter().map(|(count, unit)| Some(count.replace(',', ".").parse::<f64>().ok()? * unit)).sum::<Option<_>>()?;
+    let seconds: f64 = parts
+        .iter()
+        .map(|(count, unit)| Some(count.replace(',', ".").parse::<f64>().ok()? * unit))
+        .sum::<Option<_>>()?;
     Some((seconds * 1e7).round() / 1e4)
 }

@@ -89,7 +89,9 @@ impl Reader {
                 Event::Start(start) => {
                     self.depth += 1;
                     let element = element(&start, self.encoding);
-                    return element.map(|element| Some(Tag::Open(element))).ok_or_else(|| ReportError::at_line(line, "an attribute is malformed"));
+                    return element
+                        .map(|element| Some(Tag::Open(element)))
+                        .ok_or_else(|| ReportError::at_line(line, "an attribute is malformed"));
                 }
                 Event::End(end) => {
                     self.depth -= 1;
@@ -115,17 +117,23 @@ fn refusal(error: &Error, line: u64) -> ReportError {
     let cause = match error {
         Error::Io(error) => return error.as_ref().into(),
         Error::Syntax(_) => "it is cut off, or a tag is never closed",
-        Error::IllFormed(IllFormedError::MismatchedEndTag { .. } | IllFormedError::UnmatchedEndTag(_)) => "an end tag does not match its start",
+        Error::IllFormed(IllFormedError::MismatchedEndTag { .. } | IllFormedError::UnmatchedEndTag(_)) => {
+            "an end tag does not match its start"
+        }
         _ => "the XML is malformed",
     };
     ReportError::at_line(line, cause)
 }
 
 fn element(start: &BytesStart<'_>, encoding: &'static Encoding) -> Option<Element> {
-    let mut element = Element { name: decode(start.local_name().as_ref(), encoding).into_owned(), ..Element::default() };
+    let mut element =
+        Element { name: decode(start.local_name().as_ref(), encoding).into_owned(), ..Element::default() };
     for attribute in start.attributes().with_checks(false) {
         let attribute = attribute.ok()?;
-        element.attributes.push((decode(attribute.key.as_ref(), encoding).into_owned(), unescape(&decode(&attribute.value, encoding))));
+        element.attributes.push((
+            decode(attribute.key.as_ref(), encoding).into_owned(),
+            unescape(&decode(&attribute.value, encoding)),
+        ));
     }
     Some(element)
 }
@@ -142,7 +150,10 @@ fn unescape(text: &str) -> String {
     for part in parts {
         let resolved = part.split_once(';').and_then(|(name, rest)| {
             let code = match name.strip_prefix('#') {
-                Some(number) => number.strip_prefix(['x', 'X']).map_or_else(|| number.parse(), |hex| u32::from_str_radix(hex, 16)).ok()?,
+                Some(number) => number
+                    .strip_prefix(['x', 'X'])
+                    .map_or_else(|| number.parse(), |hex| u32::from_str_radix(hex, 16))
+                    .ok()?,
                 None => resolve_predefined_entity(name)?.chars().next()?.into(),
             };
             Some((char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER), rest))

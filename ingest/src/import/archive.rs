@@ -70,7 +70,8 @@ fn each_entry(archive: &Path, visit: &mut Visit<'_>) -> Result<(), ReportError> 
         return Ok(());
     }
     // The library's errors quote the entry's header.
-    let damaged = |error: io::Error| error.downcast().unwrap_or_else(|_| ReportError::from("the archive is cut off or damaged"));
+    let damaged =
+        |error: io::Error| error.downcast().unwrap_or_else(|_| ReportError::from("the archive is cut off or damaged"));
     let mut tar = tar::Archive::new(formats::decompressed(File::open(archive)?)?);
     for (number, entry) in tar.entries().map_err(damaged)?.enumerate() {
         let mut entry = entry.map_err(damaged)?;

@@ -51,7 +51,11 @@ impl<'a> Collector<'a> {
     }
 
     /// Returns the number of missing attachments, and the notes.
-    pub(super) fn sending(report: &'a Report, limits: Limits, send: &'a mut Send<'a>) -> Result<(u64, BTreeSet<&'static str>), ReportError> {
+    pub(super) fn sending(
+        report: &'a Report,
+        limits: Limits,
+        send: &'a mut Send<'a>,
+    ) -> Result<(u64, BTreeSet<&'static str>), ReportError> {
         let mut collector = Self::read(report, limits, Use::Send(send))?;
         collector.send_batch(true)?;
         Ok((collector.missing_attachments, collector.notes))
@@ -59,8 +63,18 @@ impl<'a> Collector<'a> {
 
     fn read(report: &'a Report, limits: Limits, purpose: Use<'a>) -> Result<Self, ReportError> {
         let (run, notes, occurrences, batch) = Default::default();
-        let mut collector =
-            Self { report, run, identity: None, notes, limits, purpose, occurrences, missing_attachments: 0, batch, batch_bytes: 0 };
+        let mut collector = Self {
+            report,
+            run,
+            identity: None,
+            notes,
+            limits,
+            purpose,
+            occurrences,
+            missing_attachments: 0,
+            batch,
+            batch_bytes: 0,
+        };
         formats::read(&mut collector)?;
         Ok(collector)
     }
@@ -94,7 +108,8 @@ impl<'a> Collector<'a> {
         let mut namesakes: HashMap<u64, u32> = HashMap::default();
         for capture in &mut attempt.captures {
             // Two equal log lines are two captures, and must not read as one sent twice.
-            let place = hash(&[&capture.step.map(|step| step.to_string()).unwrap_or_default(), &capture.phase, &capture.name]);
+            let place =
+                hash(&[&capture.step.map(|step| step.to_string()).unwrap_or_default(), &capture.phase, &capture.name]);
             let count = namesakes.entry(place).and_modify(|count| *count += 1).or_insert(1);
             if *count > 1 {
                 capture.name = format!("{} ({count})", capture.name);

@@ -65,7 +65,9 @@ impl Findings {
         // A pipe, such as a shell's `<(…)`, has no canonical path and can be read only once.
         let is_pipe = fs::metadata(path).is_ok_and(|found| !found.is_dir() && !found.is_file());
         match outcome {
-            Err(_) if is_pipe => self.failures.push(ReportError::from("it is no file; pipe it to `testlake ingest -`").in_file(name)),
+            Err(_) if is_pipe => {
+                self.failures.push(ReportError::from("it is no file; pipe it to `testlake ingest -`").in_file(name))
+            }
             outcome => self.failures.extend(outcome.err().map(|cause| cause.in_file(name))),
         }
     }
@@ -97,7 +99,10 @@ impl Findings {
                 self.named_allure.entry(place.root.clone()).or_insert_with(whole).members.push(path.into());
             }
             Content::Report(format) => {
-                self.reports.push(Report { sdods: SdodsRun::at(&place.root).map(Arc::new), ..report(format, path, name, place) });
+                self.reports.push(Report {
+                    sdods: SdodsRun::at(&place.root).map(Arc::new),
+                    ..report(format, path, name, place)
+                });
             }
             Content::Archive => self.add_archive(path, name, place, true)?,
             Content::Unsupported(format) => return Err(formats::unsupported(format).into()),
@@ -178,7 +183,9 @@ impl Findings {
         let mut allure: BTreeMap<PathBuf, Report> = BTreeMap::new();
         for mut report in found {
             let folder = report.path.parent().unwrap_or(root).to_owned();
-            let mut sdods_at = |folder: &Path| sdods_runs.entry(folder.into()).or_insert_with(|| SdodsRun::at(folder).map(Arc::new)).clone();
+            let mut sdods_at = |folder: &Path| {
+                sdods_runs.entry(folder.into()).or_insert_with(|| SdodsRun::at(folder).map(Arc::new)).clone()
+            };
             report.sdods = folder.ancestors().take_while(|folder| folder.starts_with(root)).find_map(&mut sdods_at);
             if report.sdods.as_ref().is_some_and(|run| run.repeats(&report)) {
                 self.skipped_files += 1;
@@ -201,17 +208,27 @@ impl Findings {
     }
 
     fn split_allure(&mut self, whole: Report, name_of: impl Fn(&Path) -> String) {
-            let (executions, unreadable) = formats::allure_executions(&whole.members);
-            let template = Report { members: Vec::new(), ..whole };
-            self.reports.extend(executions.into_iter().map(|members| Report { members, ..template.clone() }));
-            let broken = |path: PathBuf| Report { format: Format::Unreadable, name: name_of(&path), path, ..template.clone() };
-            self.reports.extend(unreadable.into_iter().map(broken));
+        let (executions, unreadable) = formats::allure_executions(&whole.members);
+        let template = Report { members: Vec::new(), ..whole };
+        self.reports.extend(executions.into_iter().map(|members| Report { members, ..template.clone() }));
+        let broken =
+            |path: PathBuf| Report { format: Format::Unreadable, name: name_of(&path), path, ..template.clone() };
+        self.reports.extend(unreadable.into_iter().map(broken));
     }
 }
 
 fn report(format: Format, path: &Path, name: &str, place: &Place) -> Report {
     let (root, is_copy) = (place.root.clone(), place.is_copy);
-    Report { format, path: path.into(), name: name.into(), root, is_copy, members: Vec::new(), sdods: None, history: None }
+    Report {
+        format,
+        path: path.into(),
+        name: name.into(),
+        root,
+        is_copy,
+        members: Vec::new(),
+        sdods: None,
+        history: None,
+    }
 }
 
 /// Links are not followed: what one points to inside the folder is met anyway.

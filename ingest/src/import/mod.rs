@@ -61,21 +61,29 @@ pub struct Importer {
     watched: Option<HashSet<u128>>,
 }
 
+type Show = fn(&str);
+
 struct Sender {
     upload: Upload,
     labels: Labels,
     redactor: Redactor,
     summary: Summary,
-    progress: Option<(Instant, fn(&str))>,
+    progress: Option<(Instant, Show)>,
 }
 
 impl Importer {
     pub fn new(upload: Upload, labels: Labels, surroundings: Surroundings, limits: Limits) -> Self {
-        let sender = Sender { upload, labels, redactor: Redactor::new(Recall::EveryRun), summary: Summary::default(), progress: None };
+        let sender = Sender {
+            upload,
+            labels,
+            redactor: Redactor::new(Recall::EveryRun),
+            summary: Summary::default(),
+            progress: None,
+        };
         Self { sender, surroundings, limits, runs: Runs::default(), watched: None }
     }
 
-    pub fn show_progress(&mut self, show: fn(&str)) {
+    pub fn show_progress(&mut self, show: Show) {
         self.sender.progress = Some((Instant::now(), show));
     }
 
@@ -143,7 +151,11 @@ impl Importer {
         let last = Run { errors, ..run.clone() };
         if !is_readable {
             // Alone and with no id it belongs to no run; otherwise its run must not read as whole.
-            return if run.id.is_empty() { Ok(()) } else { sender.send(&report.name, Batch { run: Some(last), ..Batch::default() }) };
+            return if run.id.is_empty() {
+                Ok(())
+            } else {
+                sender.send(&report.name, Batch { run: Some(last), ..Batch::default() })
+            };
         }
         (run.finished_at, sender.summary.reports) = (None, sender.summary.reports + 1);
         sender.redactor.forget();
@@ -169,7 +181,10 @@ impl Importer {
             Err(cause) => sender.summary.failures.push(cause.in_file(&report.name)),
         }
         if last.cut_off {
-            sender.summary.notes.insert(format!("{}: it ends before its tests do, so its run is incomplete", report.name));
+            sender
+                .summary
+                .notes
+                .insert(format!("{}: it ends before its tests do, so its run is incomplete", report.name));
         }
         Ok(())
     }
@@ -208,8 +223,11 @@ impl Sender {
                 Err(cause) => {
                     self.summary.failures.push(cause.in_file(name));
                     // The lost line most likely went on with the run before it.
-                    if let Some(run) = latest_run.take().filter(|run| run.finished_at.is_none() && run.batches.is_none()) {
-                        let run = Run { cut_off: true, batch: None, errors: Vec::new(), report: file_name(name), ..run };
+                    if let Some(run) =
+                        latest_run.take().filter(|run| run.finished_at.is_none() && run.batches.is_none())
+                    {
+                        let run =
+                            Run { cut_off: true, batch: None, errors: Vec::new(), report: file_name(name), ..run };
                         self.send_valid(Batch { run: Some(run), ..Batch::default() })?;
                     }
                 }
@@ -242,7 +260,9 @@ impl Sender {
     }
 
     fn tick(&mut self, message: impl FnOnce(&Summary) -> String) {
-        if let Some((shown_at, show)) = self.progress.as_mut().filter(|(shown_at, _)| shown_at.elapsed() >= PROGRESS_EVERY) {
+        if let Some((shown_at, show)) =
+            self.progress.as_mut().filter(|(shown_at, _)| shown_at.elapsed() >= PROGRESS_EVERY)
+        {
             show(&message(&self.summary));
             *shown_at = Instant::now();
         }

@@ -59,11 +59,14 @@ impl Runs {
             surroundings.complete(run);
             if !report.is_copy && (run.commit.is_empty() || run.branch.is_empty()) {
                 let work_tree = report.path.ancestors().find(|folder| folder.join(".git").exists());
-                let head = work_tree.and_then(|tree| heads.entry(tree.into()).or_insert_with(|| surroundings.head(tree)).as_ref());
+                let head = work_tree
+                    .and_then(|tree| heads.entry(tree.into()).or_insert_with(|| surroundings.head(tree)).as_ref());
                 head.into_iter().for_each(|head| head.complete(run, survey.written_at));
             }
             let shard = run.shard.map(|shard| format!("shard {shard}")).unwrap_or_default();
-            let in_job = |name: &str| [surroundings.job(), &shard, name].join(" ").split_whitespace().collect::<Vec<_>>().join(" ");
+            let in_job = |name: &str| {
+                [surroundings.job(), &shard, name].join(" ").split_whitespace().collect::<Vec<_>>().join(" ")
+            };
             if !report.is_copy {
                 // The folder tells one module's `junit.xml` from another's.
                 let folder = hash(&[&report.path.parent().unwrap_or(&report.path).to_string_lossy()]) as u32;
@@ -102,7 +105,8 @@ impl Runs {
         let runs = self.derived.entry(key).or_default();
         let folder = survey.report.path.parent().unwrap_or(&survey.report.path);
         let sample: Vec<u64> = survey.tests.iter().step_by(survey.tests.len() / SAMPLE + 1).copied().collect();
-        let has_room = |run: &DerivedRun| sample.iter().filter(|test| run.tests.contains(test)).count() * 2 <= sample.len();
+        let has_room =
+            |run: &DerivedRun| sample.iter().filter(|test| run.tests.contains(test)).count() * 2 <= sample.len();
         // A run that is still forming comes before one that a watcher has sent, of which only the latest is open.
         let latest = runs.len().saturating_sub(1);
         let open = (0..runs.len()).filter(|&at| (runs[at].id.is_none() || at == latest) && has_room(&runs[at]));

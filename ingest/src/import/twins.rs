@@ -31,7 +31,8 @@ impl Outline {
         // Formats put the groups around a test, and the example's number after it, into its name.
         let spelled = test.name.replace(" › ", "\n").replace(" > ", "\n").replace(" - ", "\n");
         let method = attempt.attributes.get("full_name").and_then(|name| name.rsplit(['.', '#']).next());
-        let qualified = test.name.split('(').next().filter(|name| !name.contains(' ')).and_then(|name| name.rsplit('.').next());
+        let qualified =
+            test.name.split('(').next().filter(|name| !name.contains(' ')).and_then(|name| name.rsplit('.').next());
         let names = std::iter::once(test.name.as_str()).chain(spelled.lines().rev()).chain(method).chain(qualified);
         let mut keys: Vec<u64> = names.map(name_key).collect();
         keys.dedup();
@@ -75,8 +76,11 @@ impl Pool {
         let mut searched: HashMap<(u64, bool), usize> = HashMap::default();
         for (keys, has_passed) in &outline.attempts {
             let twin = keys.iter().find_map(|key| {
-                let (candidates, next) = (self.by_name.get(&(*key, *has_passed))?, searched.entry((*key, *has_passed)).or_default());
-                let is_free = |twin: &usize| !self.attempts[*twin].1 && overlap(self.attempts[*twin].0, outline.seconds, has_zones);
+                let (candidates, next) =
+                    (self.by_name.get(&(*key, *has_passed))?, searched.entry((*key, *has_passed)).or_default());
+                let is_free = |twin: &usize| {
+                    !self.attempts[*twin].1 && overlap(self.attempts[*twin].0, outline.seconds, has_zones)
+                };
                 *next += candidates[*next..].iter().take_while(|twin| !is_free(twin)).count();
                 candidates.get(*next).copied()
             });
@@ -94,7 +98,9 @@ impl Pool {
 fn overlap(one: Option<(i64, i64)>, other: Option<(i64, i64)>, has_zones: bool) -> bool {
     let Some((one, other)) = one.zip(other) else { return true };
     let steps = if has_zones { 0..=0 } else { -ZONE_STEPS..=ZONE_STEPS };
-    steps.map(|step| step * ZONE_STEP_SECONDS).any(|shift| other.0 + shift <= one.1 + SLACK_SECONDS && one.0 <= other.1 + shift + SLACK_SECONDS)
+    steps
+        .map(|step| step * ZONE_STEP_SECONDS)
+        .any(|shift| other.0 + shift <= one.1 + SLACK_SECONDS && one.0 <= other.1 + shift + SLACK_SECONDS)
 }
 
 /// Returns a note for each report that it removed.
@@ -114,8 +120,11 @@ pub(super) fn drop_poorer(surveys: &mut Vec<Survey>) -> Vec<String> {
         for poorer in &formats[rank + 1..] {
             let mut pool = whole.clone();
             surveys.retain(|Survey { report, outline, run, .. }| {
-                let is_twin = report.format == *poorer && run.errors.is_empty() && pool.take(outline, *poorer != Format::Junit);
-                notes.extend(is_twin.then(|| format!("{}: skipped, as the {richer} report has the same results", report.name)));
+                let is_twin =
+                    report.format == *poorer && run.errors.is_empty() && pool.take(outline, *poorer != Format::Junit);
+                notes.extend(
+                    is_twin.then(|| format!("{}: skipped, as the {richer} report has the same results", report.name)),
+                );
                 !is_twin
             });
         }

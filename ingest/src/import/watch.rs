@@ -22,14 +22,22 @@ pub(super) fn stamp(path: &Path) -> u128 {
 }
 
 fn state_of(paths: &[PathBuf]) -> u128 {
-    let files = paths.iter().flat_map(|path| discover::walk(path)).flatten().filter(|entry| entry.file_type().is_file());
-    files.filter(|entry| entry.path().extension().is_none_or(|ending| ending != "sqlite-shm")).fold(0, |state, entry| state ^ stamp(entry.path()))
+    let files =
+        paths.iter().flat_map(|path| discover::walk(path)).flatten().filter(|entry| entry.file_type().is_file());
+    files
+        .filter(|entry| entry.path().extension().is_none_or(|ending| ending != "sqlite-shm"))
+        .fold(0, |state, entry| state ^ stamp(entry.path()))
 }
 
 impl Importer {
     /// Imports what is new whenever `paths` have changed and come to rest, and once more when `should_stop` says so.
     /// `show` gets each summary, with the files that cannot be read yet among its failures.
-    pub fn watch(&mut self, paths: &[PathBuf], should_stop: impl Fn() -> bool, mut show: impl FnMut(Summary)) -> Result<(), Problem> {
+    pub fn watch(
+        &mut self,
+        paths: &[PathBuf],
+        should_stop: impl Fn() -> bool,
+        mut show: impl FnMut(Summary),
+    ) -> Result<(), Problem> {
         self.watched = Some(Default::default());
         let (mut imported, mut imported_at) = (None, Instant::now());
         let (mut previous, mut changed_at) = (state_of(paths), Instant::now());

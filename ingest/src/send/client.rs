@@ -19,7 +19,8 @@ pub struct GatewayClient {
 impl GatewayClient {
     pub fn new(url: &str, timeout: Duration) -> Result<Self, Problem> {
         let base = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let base = base.ok_or_else(|| ProblemKind::BadInput.because("--server takes a URL such as http://127.0.0.1:7357"))?;
+        let base =
+            base.ok_or_else(|| ProblemKind::BadInput.because("--server takes a URL such as http://127.0.0.1:7357"))?;
         let http = Client::builder().connect_timeout(timeout).build();
         Ok(Self { http: http.map_err(|cause| ProblemKind::Internal.because(with_causes(&cause)))?, base, timeout })
     }
@@ -41,7 +42,8 @@ impl GatewayClient {
             return Ok(response);
         }
         let body: Value = response.json().await.unwrap_or_default();
-        let detail = body["detail"].as_str().map_or_else(|| format!("{} answered {status}", self.origin()), str::to_owned);
+        let detail =
+            body["detail"].as_str().map_or_else(|| format!("{} answered {status}", self.origin()), str::to_owned);
         Err(ProblemKind::from_status(status).because(detail))
     }
 
@@ -59,7 +61,11 @@ impl GatewayClient {
     }
 
     pub fn unavailable(&self, cause: reqwest::Error) -> Problem {
-        ProblemKind::Unavailable.because(format!("cannot use the server {}: {}", self.origin(), with_causes(&cause.without_url())))
+        ProblemKind::Unavailable.because(format!(
+            "cannot use the server {}: {}",
+            self.origin(),
+            with_causes(&cause.without_url())
+        ))
     }
 
     /// Returns the number of duplicates.
@@ -69,7 +75,8 @@ impl GatewayClient {
         let request = self.request(Method::POST, &["v1", "events"]).header(CONTENT_TYPE, "application/x-ndjson");
         let summary: Value = self.send(request.timeout(timeout).body(lines)).await?.json().await.unwrap_or_default();
         // A proxy's sign-in page is a 200 too.
-        let not_ours = || ProblemKind::Unavailable.because(format!("{} did not answer as testlake does", self.origin()));
+        let not_ours =
+            || ProblemKind::Unavailable.because(format!("{} did not answer as testlake does", self.origin()));
         summary["duplicates"].as_u64().ok_or_else(not_ours)
     }
 

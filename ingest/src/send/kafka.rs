@@ -48,7 +48,9 @@ impl Publisher {
     /// `config` names the brokers and how to sign in. A message that is not delivered within `timeout` fails.
     pub fn new(config: &ClientConfig, topic: &str, timeout: Duration) -> Result<Self, Problem> {
         let mut own = ClientConfig::new();
-        own.set("compression.type", "zstd").set("partitioner", "murmur2_random").set("allow.auto.create.topics", "false");
+        own.set("compression.type", "zstd")
+            .set("partitioner", "murmur2_random")
+            .set("allow.auto.create.topics", "false");
         own.set("message.timeout.ms", timeout.as_millis().to_string());
         own.extend(config.config_map().into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())));
         own.set("enable.idempotence", "true").set("acks", "all");
@@ -56,7 +58,9 @@ impl Publisher {
         let last_error = LastError::default();
         let producer = own.create_with_context(last_error.clone()).map_err(|error| match error {
             // Its other fields would repeat the value, which may be a password.
-            KafkaError::ClientConfig(_, cause, key, _) => ProblemKind::BadInput.because(format!("Kafka option {key}: {cause}")),
+            KafkaError::ClientConfig(_, cause, key, _) => {
+                ProblemKind::BadInput.because(format!("Kafka option {key}: {cause}"))
+            }
             error => ProblemKind::BadInput.because(error),
         })?;
         Ok(Self { producer, last_error, config: config.clone(), topic: topic.to_owned(), timeout })
@@ -67,8 +71,10 @@ impl Publisher {
         let (client, deadline) = (self.producer.client(), Instant::now() + self.timeout);
         let mut has_asked_to_create = false;
         loop {
-            let metadata = client.fetch_metadata(Some(&self.topic), self.timeout).map_err(|error| self.unavailable(error))?;
-            let Some(error) = metadata.topics().iter().find_map(|topic| topic.error()).map(RDKafkaErrorCode::from) else {
+            let metadata =
+                client.fetch_metadata(Some(&self.topic), self.timeout).map_err(|error| self.unavailable(error))?;
+            let Some(error) = metadata.topics().iter().find_map(|topic| topic.error()).map(RDKafkaErrorCode::from)
+            else {
                 return client.fetch_cluster_id(self.timeout).ok_or_else(|| self.unavailable("the cluster has no id"));
             };
             let is_missing = error == RDKafkaErrorCode::UnknownTopicOrPartition;
@@ -84,19 +90,26 @@ impl Publisher {
     }
 
     fn create_topic(&self) -> Result<(), Problem> {
-        let admin: AdminClient<_> = self.config.create_with_context(LastError::default()).map_err(|error| self.unavailable(error))?;
+        let admin: AdminClient<_> =
+            self.config.create_with_context(LastError::default()).map_err(|error| self.unavailable(error))?;
         // -1 is the cluster's own default.
         let topic = NewTopic::new(&self.topic, NEW_TOPIC_PARTITIONS, TopicReplication::Fixed(-1));
         let options = AdminOptions::new().request_timeout(Some(self.timeout));
-        let answers = futures::executor::block_on(admin.create_topics([&topic], &options)).map_err(|error| self.unavailable(error))?;
+        let answers = futures::executor::block_on(admin.create_topics([&topic], &options))
+            .map_err(|error| self.unavailable(error))?;
         match answers.into_iter().find_map(Result::err) {
             None | Some((_, RDKafkaErrorCode::TopicAlreadyExists)) => Ok(()),
-            Some((_, error)) => Err(self.unavailable(format!("the topic does not exist and cannot be created: {error}"))),
+            Some((_, error)) => {
+                Err(self.unavailable(format!("the topic does not exist and cannot be created: {error}")))
+            }
         }
     }
 
     /// Queues a message. The future ends with its delivery report.
-    pub(super) fn publish(&self, batch: Redacted) -> Result<impl Future<Output = Result<(), Problem>> + use<>, Problem> {
+    pub(super) fn publish(
+        &self,
+        batch: Redacted,
+    ) -> Result<impl Future<Output = Result<(), Problem>> + use<>, Problem> {
         let key = format!("{}/{}", batch.run().project, batch.run().id);
         let value = batch.into_batch().encode_to_vec();
         let record = FutureRecord::to(&self.topic).key(&key).payload(&value);

@@ -22,9 +22,17 @@ const REQUEST_BYTES: usize = 8 << 20;
 
 #[derive(Clone)]
 pub enum Destination {
-    Lake { lake: Lake, writer: Writer, flush_bytes: usize },
+    Lake {
+        lake: Lake,
+        writer: Writer,
+        flush_bytes: usize,
+    },
     /// `lake` or `gateway` takes the captures that are too large for a message.
-    Kafka { publisher: Publisher, lake: Option<Lake>, gateway: Option<GatewayClient> },
+    Kafka {
+        publisher: Publisher,
+        lake: Option<Lake>,
+        gateway: Option<GatewayClient>,
+    },
     Gateway(GatewayClient),
 }
 
@@ -44,7 +52,15 @@ impl Destination {
     /// Needs a Tokio runtime's context.
     pub fn upload(&self) -> Upload {
         let (rows, request, receipts) = Default::default();
-        Upload { destination: self.clone(), runtime: Handle::current(), rows, row_events: 0, request, receipts, duplicates: 0 }
+        Upload {
+            destination: self.clone(),
+            runtime: Handle::current(),
+            rows,
+            row_events: 0,
+            request,
+            receipts,
+            duplicates: 0,
+        }
     }
 }
 
@@ -60,7 +76,9 @@ impl Upload {
                 if self.rows.bytes() >= *flush_bytes { self.start_commit() } else { Ok(()) }
             }
             Destination::Kafka { lake: None, gateway: None, .. } if has_large_capture => Err(ProblemKind::BadInput
-                .because("a capture is too large for Kafka; add --lake or --server, so that it can travel by reference")),
+                .because(
+                    "a capture is too large for Kafka; add --lake or --server, so that it can travel by reference",
+                )),
             Destination::Kafka { lake: None, .. } if has_large_capture => self.add_to_request(batch),
             Destination::Kafka { publisher, lake, .. } => {
                 if let Some(lake) = lake {
@@ -96,7 +114,8 @@ impl Upload {
 
     fn add_to_request(&mut self, batch: Redacted) -> Result<(), Problem> {
         for part in batch.split(REQUEST_BYTES) {
-            serde_json::to_writer(&mut self.request, &part.into_batch()).map_err(|cause| ProblemKind::Internal.because(cause))?;
+            serde_json::to_writer(&mut self.request, &part.into_batch())
+                .map_err(|cause| ProblemKind::Internal.because(cause))?;
             self.request.push(b'\n');
             if self.request.len() >= REQUEST_BYTES {
                 self.start_request()?;
@@ -107,7 +126,9 @@ impl Upload {
 
     fn start_request(&mut self) -> Result<(), Problem> {
         match self.destination.clone() {
-            Destination::Gateway(client) | Destination::Kafka { gateway: Some(client), .. } if !self.request.is_empty() => {
+            Destination::Gateway(client) | Destination::Kafka { gateway: Some(client), .. }
+                if !self.request.is_empty() =>
+            {
                 let body = std::mem::take(&mut self.request);
                 self.start(async move { client.post_events(body).await })
             }

@@ -92,7 +92,8 @@ fn announced_value(text: &str, name_range: &Range<usize>) -> Option<(Range<usize
         let is_code = kind == Kind::Secret && found.len() >= 3 && found.bytes().all(|byte| byte.is_ascii_digit());
         let is_named_outright = (is_flag && !found.starts_with('-')) || (is_quoted && kind == Kind::Password);
         let is_likely = looks_secret(found) && (kind == Kind::Password || is_quoted || found.len() >= 12);
-        let is_code_or_path = !is_quoted && (found.contains('=') && !found.ends_with('=') || found.starts_with(['/', '[', '#']));
+        let is_code_or_path =
+            !is_quoted && (found.contains('=') && !found.ends_with('=') || found.starts_with(['/', '[', '#']));
         let is_weak_name = is_one_of(name, "pass auth cookie cookies") || follows_label;
         (!is_weak_name && (is_named_outright || is_code || (is_likely && !is_code_or_path))).then_some(value)?
     } else if let Some(value) = in_quotes {
@@ -121,7 +122,14 @@ fn is_credential(value: &str) -> bool {
 }
 
 /// An unquoted value after `=` or `:`.
-fn assigned_bare_value(text: &str, name: &str, head: &str, joiner: &str, start: usize, kind: Kind) -> Option<Range<usize>> {
+fn assigned_bare_value(
+    text: &str,
+    name: &str,
+    head: &str,
+    joiner: &str,
+    start: usize,
+    kind: Kind,
+) -> Option<Range<usize>> {
     let rest = &text[start..];
     let is_path = name.ends_with("PWD") && (rest.starts_with('/') || rest.get(1..3) == Some(":\\"));
     let is_structure = rest.starts_with(['{', '[', ':']) || rest.starts_with("//");
@@ -135,7 +143,9 @@ fn assigned_bare_value(text: &str, name: &str, head: &str, joiner: &str, start: 
     let mut value = bare(text, start, head);
     if is_one_of(&text[value.clone()], "bearer basic token") && text[value.end..].starts_with(' ') {
         value.end = bare(text, value.end + 1, head).end;
-    } else if is_header && (rest.starts_with("Digest ") || rest.starts_with("AWS4") || text[value.clone()].contains('=')) {
+    } else if is_header
+        && (rest.starts_with("Digest ") || rest.starts_with("AWS4") || text[value.clone()].contains('='))
+    {
         let opening_quote = head.chars().next_back().filter(|letter| "\"'".contains(*letter));
         return Some(until(text, start, |letter| "\r\n\\".contains(letter) || Some(letter) == opening_quote));
     }
@@ -151,7 +161,8 @@ fn assigned_bare_value(text: &str, name: &str, head: &str, joiner: &str, start: 
         // A JSON number or literal, which quotes could not stand in for; or the line in `auth:12`.
         true
     } else {
-        is_wordy(found) && (line_rest.starts_with(' ') && !line_rest.starts_with(" }") || !(starts_entry || kind == Kind::Password))
+        is_wordy(found)
+            && (line_rest.starts_with(' ') && !line_rest.starts_with(" }") || !(starts_entry || kind == Kind::Password))
     };
     (!is_harmless).then_some(value)
 }
@@ -171,9 +182,11 @@ fn bare(text: &str, start: usize, head: &str) -> Range<usize> {
         let name_length = rest.find(['=', ':']).unwrap_or(0);
         *separator == "\\" && (rest.is_empty() || rest.starts_with(['n', 'r', 'u']))
             || *separator == ";" && head.ends_with(';')
-            || name_length > 0 && rest[..name_length].chars().all(|letter| letter.is_alphanumeric() || "_-.%[]".contains(letter))
+            || name_length > 0
+                && rest[..name_length].chars().all(|letter| letter.is_alphanumeric() || "_-.%[]".contains(letter))
     });
     let word = next_field.map_or(word, |(at, _)| &word[..at]);
-    let closers: &[char] = if word.starts_with("${") || word.starts_with("{{") { &[',', ';'] } else { &[',', ';', ')', '}', ']', '.'] };
+    let closers: &[char] =
+        if word.starts_with("${") || word.starts_with("{{") { &[',', ';'] } else { &[',', ';', ')', '}', ']', '.'] };
     start..start + word.trim_end_matches(closers).len()
 }

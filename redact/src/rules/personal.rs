@@ -64,5 +64,6 @@ fn is_card(number: &str) -> bool {
 fn is_iban(account: &str) -> bool {
     let rotated = account[4..].chars().chain(account[..4].chars());
     let values: Vec<u32> = rotated.filter_map(|letter| letter.to_digit(36)).collect();
-    values.len() >= 15 && values.iter().fold(0, |rest, value| (rest * if *value > 9 { 100 } else { 10 } + value) % 97) == 1
+    values.len() >= 15
+        && values.iter().fold(0, |rest, value| (rest * if *value > 9 { 100 } else { 10 } + value) % 97) == 1
 }

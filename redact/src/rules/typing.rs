@@ -53,7 +53,8 @@ pub(super) fn find(text: &str, spans: &mut Vec<Span>) {
         // Labels do not escape the value, so it ends at the last quote before the locator.
         let line = after(text, label.end(), 1024).lines().next().unwrap_or_default();
         let closers = ["\" getBy", "\" get_by", "\" locator(", "\" frameLocator("];
-        let length = closers.iter().find_map(|closer| line.find(closer)).or_else(|| line.find('"')).unwrap_or(line.len());
+        let length =
+            closers.iter().find_map(|closer| line.find(closer)).or_else(|| line.find('"')).unwrap_or(line.len());
         // `Type "Foo" is not assignable` is a compiler speaking.
         if !line[length..].starts_with("\" is ") && !line[length..].starts_with("\" has ") {
             push(label.end()..label.end() + length, secret_field(&line[length..]).unwrap_or(Kind::Input));
@@ -65,7 +66,8 @@ pub(super) fn find(text: &str, spans: &mut Vec<Span>) {
         let field = field.split(" and ").next().unwrap_or_default();
         let head = line_before(text, joiner.start());
         let Some((verb, value)) = head.rsplit_once(&joiner.as_str()[..1]) else { continue };
-        let is_typed = ["enter", "typ", "fill", "input", "use", "provide"].iter().any(|word| verb.to_lowercase().contains(word));
+        let is_typed =
+            ["enter", "typ", "fill", "input", "use", "provide"].iter().any(|word| verb.to_lowercase().contains(word));
         if let Some(kind) = secret_field(field).filter(|_| is_typed && verb.ends_with(' ')) {
             push(joiner.start() - value.len()..joiner.start(), kind);
         }
