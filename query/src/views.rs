@@ -50,11 +50,11 @@ pub(crate) async fn define(session: &SessionContext, snapshot: &Snapshot) -> Res
 fn unresolved_attempts() -> String {
     format!(
         "SELECT * FROM (
-             SELECT open.*, row_number() OVER (PARTITION BY {key} ORDER BY open.active_at DESC, open.error DESC NULLS LAST) AS age
-             FROM stored.open_attempts open LEFT ANTI JOIN stored.attempts done ON {same})
+             SELECT begun.*, row_number() OVER (PARTITION BY {key} ORDER BY begun.active_at DESC, begun.error DESC NULLS LAST) AS age
+             FROM stored.open_attempts begun LEFT ANTI JOIN stored.attempts done ON {same})
          WHERE age = 1",
-        key = ATTEMPT_KEY.map(|column| format!("open.{column}")).join(", "),
-        same = same_attempt("open", "done"),
+        key = ATTEMPT_KEY.map(|column| format!("begun.{column}")).join(", "),
+        same = same_attempt("begun", "done"),
     )
 }
 
@@ -62,15 +62,15 @@ fn interrupted_attempts() -> String {
     let column = |name: &str| match name {
         "status" => "'failed' AS status".to_owned(),
         "reason" => "'interrupted' AS reason".to_owned(),
-        _ => format!("open.\"{name}\""),
+        _ => format!("begun.\"{name}\""),
     };
     let columns: Vec<String> = Kind::Attempt.schema().fields().iter().map(|field| column(field.name())).collect();
     format!(
         "UNION ALL
-         SELECT {} FROM stored.unresolved_attempts open JOIN stored.sources origin
-             ON open.project = origin.project AND open.package = origin.package AND open.run_id = origin.run_id
-                AND coalesce(open.source, '') = origin.source
-         WHERE origin.has_ended OR open.active_at < now() - INTERVAL '1 hour'",
+         SELECT {} FROM stored.unresolved_attempts begun JOIN stored.sources origin
+             ON begun.project = origin.project AND begun.package = origin.package AND begun.run_id = origin.run_id
+                AND coalesce(begun.source, '') = origin.source
+         WHERE origin.has_ended OR begun.active_at < now() - INTERVAL '1 hour'",
         columns.join(", ")
     )
 }
