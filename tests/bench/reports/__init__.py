@@ -1,0 +1,1 @@
+"""Made-up test reports in every format that testlake imports."""
