@@ -4,7 +4,7 @@ use serde_json::Value;
 use testlake_proto::{Attempt, FAILED, Outcome, PASSED, SKIPPED, Step, Test};
 
 use super::json::{self, Loose};
-use super::{LEVELS, ReportError, append, captures, describe_test, outcome};
+use super::{LEVELS, ReportError, append, captures, describe_test, outcome, sdods};
 use crate::import::Collector;
 use crate::labels::fill;
 
@@ -50,6 +50,10 @@ fn suite(group: &Value, outer: &str, out: &mut Collector<'_>) -> Result<(), Repo
 
 fn attempts(mut test: Test, entry: &Value, out: &mut Collector<'_>) -> Vec<Attempt> {
     let mut base = Attempt { variant: entry["projectName"].text(), ..Attempt::default() };
+    if out.report.sdods.is_some() {
+        base.variant =
+            sdods::Project::of(&base.variant, &[], out).map_or(base.variant.clone(), |project| project.variant);
+    }
     for annotation in entry["annotations"].list() {
         if !describe_test(&mut test, annotation["type"].str(), annotation["description"].str()) {
             base.attributes.insert(annotation["type"].text(), annotation["description"].text());

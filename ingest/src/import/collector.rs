@@ -42,7 +42,7 @@ pub(crate) struct Collector<'a> {
 
 impl<'a> Collector<'a> {
     /// Returns the run and the identity.
-    pub(super) fn surveying(
+    pub(crate) fn surveying(
         report: &'a Report,
         limits: Limits,
         show: &'a mut dyn FnMut(&Attempt),

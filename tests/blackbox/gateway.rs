@@ -1,0 +1,97 @@
+//! The HTTP service, without Kafka.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+#[test]
+fn what_is_acknowledged_is_redacted_and_survives_a_kill() {
+    let desk = Desk::new();
+    let server = desk.listen(&["serve"]);
+    for duplicates in [0, 4] {
+        let summary: Value = server.post("/v1/events", lines([signed_in("r")])).send().unwrap().json().unwrap();
+        assert_eq!((&summary["attempts"], &summary["duplicates"]), (&json!(1), &json!(duplicates)));
+    }
+    says(&server.get("/metrics").text().unwrap(), &["testlake_events_committed_total 4"]);
+    drop(server);
+    assert_eq!(desk.counts(), "1|1|2|1");
+    let stored = desk.everything();
+    says(&stored, &["shop.test/login", "Accept", "the door stayed shut"]);
+    assert!(!stored.contains("tr0ub4dor") && !stored.contains("Bearer"), "{stored}");
+}
+
+#[test]
+fn a_posted_report_is_the_same_as_an_ingested_one() {
+    let desk = Desk::new();
+    let (server, report) = (desk.listen(&["serve"]), cucumber());
+    assert_eq!(
+        server
+            .post("/v1/reports?package=till&commit=c0de", zip(&[("m.ndjson", report.as_bytes())]))
+            .send()
+            .unwrap()
+            .status(),
+        200
+    );
+    desk.write("m.ndjson", report);
+    says(
+        &desk.ok(&["ingest", "m.ndjson", "--package", "till", "--commit", "c0de", "--server", &server.url]),
+        &["6 events already stored"],
+    );
+    assert_eq!(desk.list(&["runs"], "package commit attempts incomplete"), ["till|c0de|2|false"]);
+    assert_eq!(server.stop(), 0);
+}
+
+#[test]
+fn a_refusal_is_a_problem_document_without_the_content() {
+    let desk = Desk::new();
+    let server = desk.listen(&["serve"]);
+    for (route, body) in [
+        ("/v1/events", lines([signed_in("r"), json!({"run": "private"})])),
+        ("/v1/reports", "<testsuite><private></testsuite>".into()),
+        ("/v1/sql", "private".into()),
+    ] {
+        let refusal = server.post(route, body).send().unwrap();
+        assert_eq!(
+            (refusal.status().as_u16(), refusal.headers()["content-type"].to_str().unwrap()),
+            (400, "application/problem+json")
+        );
+        assert!(!refusal.text().unwrap().contains("private"));
+    }
+    assert_eq!(desk.counts(), "0|0|0|0");
+}
+
+#[test]
+fn a_run_opens_down_to_its_captures() {
+    let mut other = signed_in("r/1");
+    other["run"]["package"] = "other".into();
+    let desk = Desk::holding("n.ndjson", lines([signed_in("r/1"), other]));
+    let server = desk.listen(&["serve", "--roles", "query"]);
+    assert_eq!(
+        ["/v1/runs/r%2F1", "/v1/runs/none", "/v1/tests/none/history", "/v1/captures/00"]
+            .map(|route| server.get(route).status().as_u16()),
+        [409, 404, 404, 404]
+    );
+
+    let run = server.json("/v1/runs/r%2F1?package=other");
+    let test_id = run["tests"]["items"][0]["test_id"].as_str().unwrap();
+    assert_eq!(desk.list(&["history", test_id, "--server", &server.url], "package status"), ["other|failed"]);
+    let attempt = &server.json(&format!("/v1/runs/r%2F1/tests/{test_id}?package=other"))["items"][0];
+    assert_eq!(attempt["steps"][1]["locator"], "#password");
+    let capture = server.get(&format!("/v1/captures/{}", attempt["captures"][0]["digest"].as_str().unwrap()));
+    says(capture.headers()["content-security-policy"].to_str().unwrap(), &["sandbox"]);
+    assert_eq!(capture.json::<Value>().unwrap()["headers"], json!({"Accept": "*/*"}));
+
+    let sql = |accept| {
+        server
+            .post("/v1/sql", r#"{"query": "SELECT count(*) AS n FROM runs"}"#)
+            .header("accept", accept)
+            .send()
+            .unwrap()
+            .bytes()
+            .unwrap()
+    };
+    assert_eq!(sql("text/csv"), "n\n2\n");
+    assert!(sql("application/vnd.apache.arrow.stream").starts_with(&[0xff; 4]));
+    assert_eq!(desk.ok(&["export", "--format", "native", "--server", &server.url]), desk.everything());
+    assert_eq!(server.post("/v1/events", "").send().unwrap().status(), 404);
+}

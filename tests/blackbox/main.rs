@@ -1,0 +1,12 @@
+//! The `testlake` binary, used as its users use it. Kafka here is librdkafka's mock cluster; `tests/full` has the real one.
+#![allow(clippy::unwrap_used, reason = "a helper's failure is its test's")]
+
+mod bad_input;
+mod demo;
+mod folders;
+mod formats;
+mod gateway;
+mod kafka;
+mod questions;
+mod runs;
+mod support;
