@@ -30,7 +30,7 @@ function outcomeOf(test, result) {
 function verdict(status, shouldFail) {
   switch (status) {
     case "passed":
-      return shouldFail ? { status: "failed", error: "Expected to fail, but passed." } : { status };
+      return shouldFail ? { status: "failed", reason: "unexpected_pass", error: "Expected to fail, but passed." } : { status };
     case "failed":
       return shouldFail ? { status: "passed", reason: "expected_failure" } : { status };
     case "timedOut":

@@ -16,6 +16,7 @@ class Publisher {
   /** @type {Promise<true>} */
   #exited;
   #lostEvidence = false;
+  #overflowed = false;
   #closing = false;
 
   /**
@@ -56,9 +57,11 @@ class Publisher {
   /** @param {Batch} batch */
   send(batch) {
     const { stdin } = this.#child;
-    if (!stdin.writable) return;
+    if (!stdin.writable || this.#overflowed) return;
     const line = Buffer.from(`${JSON.stringify(batch)}\n`);
     if (stdin.writableLength + line.length > this.#limits.maxQueuedBytes) {
+      // For good: a dropped line may have named a secret that later lines contain.
+      this.#overflowed = true;
       this.lose("testlake ingest is not keeping up, so evidence is dropped and the run is incomplete");
       return;
     }

@@ -147,7 +147,7 @@ class TestlakeReporter {
 
 /** @param {string} message */
 function warn(message) {
-  process.stderr.write(`testlake: ${message}\n`);
+  process.stderr.write(`testlake: warning: ${message}\n`);
 }
 
 module.exports = TestlakeReporter;

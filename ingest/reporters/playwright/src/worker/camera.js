@@ -41,7 +41,7 @@ class Camera {
 
   /** @param {string[]} selectors The user's own elements to paint over. */
   constructor(selectors) {
-    this.#selectors = ["[data-sensitive]", ...selectors];
+    this.#selectors = ["[data-testlake-hide]", ...selectors];
   }
 
   /**
