@@ -1,12 +1,8 @@
 """The pytest reporter: real pytest and Chromium, the real child, Kafka and the server."""
 
-import base64
 import json
-import os
-import signal
 import subprocess
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -14,7 +10,20 @@ import pytest
 from suites.reporter_pytest.shop import API_TOKEN, PASSWORD, RECOVERY_PHRASE
 from support.leaks import holds, messages_holding, objects_holding
 from support.polling import poll_until, poll_until_equal
-from support.processes import clean_environment
+from support.reporters import (
+    OUTAGES,
+    UNSTALLED_SECONDS,
+    Runner,
+    captures,
+    content,
+    exported_attempts,
+    rows,
+    shots,
+    spooled,
+    step_types,
+    unreachable,
+    wait_for_ended_run,
+)
 
 SUITE = Path(__file__).parent / "suites/reporter_pytest"
 
@@ -28,38 +37,6 @@ def python():
     return installed.stdout.strip()
 
 
-@dataclass
-class Runner:
-    """A pytest process. Its tests wait at gates, which are files in `folder`."""
-
-    process: subprocess.Popen
-    folder: Path
-
-    def output(self):
-        return (self.folder / f"pytest-{self.process.pid}.log").read_text()
-
-    def wait_at(self, gate):
-        def reached():
-            assert self.process.poll() is None, self.output()
-            return (self.folder / f"{gate}.reached").exists()
-
-        poll_until(reached, f"the gate {gate}")
-
-    def open(self, gate):
-        (self.folder / gate).touch()
-
-    def finish(self, expect=0):
-        assert self.process.wait(timeout=240) == expect, self.output()
-        assert "testlake: warning" not in self.output()
-
-    def kill(self):
-        """kill -9, for the runner's whole group, as a CI system does."""
-        if self.process.poll() is None:
-            with suppress(ProcessLookupError):
-                os.killpg(self.process.pid, signal.SIGKILL)
-            self.process.wait()
-
-
 @pytest.fixture
 def spool(tmp_path):
     return tmp_path / "spool"
@@ -71,67 +48,12 @@ def start(python, binary, spool, tmp_path):
     folder.mkdir()
 
     def start(destination, file, *arguments):
-        variables = {
-            "TESTLAKE_BIN": str(binary),
-            "TESTLAKE_SPOOL": str(spool),
-            "GATES": str(folder),
-            **destination,
-        }
-        log = folder / "pytest.log"
-        with log.open("wb") as output:
-            process = subprocess.Popen(
-                [python, "-m", "pytest", "--testlake", SUITE / file, *arguments],
-                cwd=folder,
-                env=clean_environment(variables),
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
-        log.rename(folder / f"pytest-{process.pid}.log")
-        runner = Runner(process, folder)
-        runners.callback(runner.kill)
-        return runner
+        command = [python, "-m", "pytest", "--testlake", SUITE / file, *arguments]
+        variables = {"TESTLAKE_BIN": str(binary), "TESTLAKE_SPOOL": str(spool), **destination}
+        return runners.enter_context(Runner(command, folder, variables))
 
     with ExitStack() as runners:
         yield start
-
-
-def rows(server, query):
-    return [tuple(row.values()) for row in server.sql(query)]
-
-
-def step_types(server):
-    return [row["type"] for row in server.sql("select type from steps order by step_index")]
-
-
-def wait_for_complete_run(server, attempts):
-    def states():
-        return [(run["attempts"], run["incomplete"]) for run in server.items("/v1/runs")]
-
-    poll_until_equal(states, [(attempts, False)])
-
-
-def exported_attempts(testlake):
-    """By test name, each with its steps, and its captures' content."""
-    found = {}
-    for line in testlake.run("export", "--format", "native").stdout.splitlines():
-        for attempt in json.loads(line).get("attempts", []):
-            assert attempt["test"]["name"] not in found
-            found[attempt["test"]["name"]] = {"steps": [], "captures": [], **attempt}
-    return found
-
-
-def captures(attempt, kind):
-    return [capture for capture in attempt["captures"] if capture["kind"] == kind]
-
-
-def content(capture):
-    return capture["text"].encode() if capture.get("text") else base64.b64decode(capture["data"])
-
-
-def shots(attempt):
-    return {(each["phase"], each.get("step")) for each in captures(attempt, "screenshot")}
 
 
 def assert_covered(python, attempt, tmp_path):
@@ -149,7 +71,7 @@ def assert_covered(python, attempt, tmp_path):
 def test_each_policy_brings_its_captures_and_no_secret(start, testlake, topic, python, tmp_path):
     server = testlake.serve(*topic.consumer_flags)
     start(topic.variables, "test_policies.py").finish(expect=1)
-    wait_for_complete_run(server, attempts=9)
+    wait_for_ended_run(server, attempts=9)
     attempts = exported_attempts(testlake)
 
     assert {name: shots(attempt) for name, attempt in attempts.items()} == {
@@ -197,6 +119,20 @@ def test_each_policy_brings_its_captures_and_no_secret(start, testlake, topic, p
         assert messages_holding(topic, secret) == []
 
 
+def test_a_failure_promotes_only_the_latest_steps_requests_and_messages(start, testlake):
+    start(testlake.variables, "test_busy.py").finish(expect=1)
+
+    attempt = exported_attempts(testlake)["test_busy"]
+    (har,), (console,), (trail,) = (captures(attempt, kind) for kind in ("har", "console", "file"))
+    urls = [entry["request"]["url"] for entry in json.loads(content(har))["log"]["entries"]]
+    assert len(urls) == 200
+    assert urls[-1].endswith("?n=249")
+    messages = [line.partition("[log] ")[2] for line in content(console).decode().splitlines()]
+    assert messages == [f"line {n}" for n in range(100, 600)]
+    assert [step["index"] for step in json.loads(content(trail))] == list(range(11, 61))
+    assert len(attempt["steps"]) == 61
+
+
 def test_a_test_that_opens_its_own_browser_is_followed(start, testlake, python, tmp_path):
     start(testlake.variables, "test_own_browser.py").finish(expect=1)
 
@@ -230,14 +166,18 @@ def test_a_killed_runner_leaves_what_it_had_and_reads_incomplete(start, testlake
     assert (run["passed"], run["failed"], run["incomplete"]) == (1, 1, True)
 
 
-def test_with_the_server_stopped_it_spools_redacted_and_sends_later(start, testlake, topic, spool):
-    def spooled():
-        contents = []
-        for file in filter(Path.is_file, spool.rglob("*")):
-            with suppress(FileNotFoundError):  # The child renames its files into place.
-                contents.append(file.read_bytes())
-        return contents
+def test_ctrl_c_ends_the_run_as_incomplete(start, testlake, topic):
+    server = testlake.serve(*topic.consumer_flags)
+    runner = start(topic.variables, "test_plain.py")
+    runner.wait_at("ordered")
+    runner.interrupt()
+    runner.finish(expect=pytest.ExitCode.INTERRUPTED)
 
+    wait_for_ended_run(server, attempts=1, incomplete=True)
+    assert rows(server, "select status, reason from attempts") == [("failed", "interrupted")]
+
+
+def test_with_the_server_stopped_it_spools_redacted_and_sends_later(start, testlake, topic, spool):
     server = testlake.serve(*topic.consumer_flags)
     runner = start({"TESTLAKE_SERVER": server.url}, "test_gated.py")
     runner.wait_at("opened")
@@ -246,31 +186,42 @@ def test_with_the_server_stopped_it_spools_redacted_and_sends_later(start, testl
     server.stop()
     runner.open("opened")
     runner.wait_at("signed-in")
-    poll_until(lambda: holds(spooled(), "Expect #count"), "the last step in the spool")
-    assert not holds(spooled(), PASSWORD)
+    poll_until(lambda: holds(spooled(spool), "Expect #count"), "the last step in the spool")
+    assert not holds(spooled(spool), PASSWORD)
 
     server.start()
     poll_until_equal(lambda: step_types(server), ["navigate", "fill", "click", "assert"])
     runner.open("signed-in")
     runner.finish()
-    wait_for_complete_run(server, attempts=2)
+    wait_for_ended_run(server, attempts=2)
     assert len(server.sql("select name from captures")) == 6
-    assert not holds(spooled(), "test_signs_in")
+    assert not holds(spooled(spool), "test_signs_in")
     assert objects_holding(testlake.lake, "typed ")
     assert objects_holding(testlake.lake, PASSWORD) == []
 
 
-def test_a_run_that_ends_with_the_server_down_is_sent_by_a_later_command(
-    start, testlake, client, spool
+@pytest.mark.parametrize("outage", OUTAGES)
+def test_an_outage_neither_fails_nor_stalls_the_suite_and_a_later_command_sends_the_run(
+    start, testlake, client, topic, spool, outage
 ):
-    server = testlake.serve()
-    server.stop()
-    destination = {"TESTLAKE_SERVER": server.url, "TESTLAKE_SPOOL": str(spool)}
-    start(destination, "test_plain.py", "-k", "rounding").finish()
+    with unreachable(outage) as destination:
+        runner = start(destination, "test_plain.py", "-k", "masked_parameter")
+        runner.finish(seconds=UNSTALLED_SECONDS)
+    assert "testlake ingest --spooled" in runner.output()
+    assert holds(spooled(spool), "test_masked_parameter")
+    assert not holds(spooled(spool), "-Planted-")
 
-    server.start()
-    client.run("ingest", "--spooled", variables=destination)
-    wait_for_complete_run(server, attempts=1)
+    server = testlake.serve(*topic.consumer_flags)
+    client.run("ingest", "--spooled", "--spool", spool, *topic.flags)
+    wait_for_ended_run(server, attempts=2)
+    assert spooled(spool) == []
+
+
+def test_a_missing_program_or_a_bad_setting_is_only_a_warning(start, testlake, tmp_path):
+    arguments = ("test_plain.py", "-k", "rounding")
+    start({"TESTLAKE_BIN": str(tmp_path / "missing")}, *arguments).finish(warning="cannot start")
+    start({**testlake.variables, "TESTLAKE_TIMEOUT": "soon"}, *arguments).finish(warning="status 2")
+    assert testlake.lake.objects() == {}
 
 
 def test_xdist_workers_and_retries_arrive_live_as_one_run(start, testlake, topic):
@@ -281,7 +232,7 @@ def test_xdist_workers_and_retries_arrive_live_as_one_run(start, testlake, topic
     runner.open("ordered")
     runner.finish()
 
-    wait_for_complete_run(server, attempts=9)
+    wait_for_ended_run(server, attempts=9)
     assert rows(
         server,
         "select test_name, retry, status, count(distinct test_id) from attempts"
@@ -310,12 +261,6 @@ def test_a_run_is_incomplete_until_its_last_shard_ends(start, testlake, topic):
 
     server = testlake.serve(*topic.consumer_flags)
     run_shard("1")
-    poll_until_equal(
-        lambda: [
-            (run["passed"], bool(run["finished_at"]), run["incomplete"])
-            for run in server.items("/v1/runs")
-        ],
-        [(2, True, True)],
-    )
+    wait_for_ended_run(server, attempts=2, incomplete=True)
     run_shard("2")
-    wait_for_complete_run(server, attempts=4)
+    wait_for_ended_run(server, attempts=4)

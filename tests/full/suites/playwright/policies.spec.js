@@ -3,7 +3,7 @@ const planted = require("./planted.json");
 const { signIn } = require("./sign-in");
 
 test.describe("sign in", () => {
-  for (const tag of ["@untagged", "@smoke", "@regression", "@visual"]) {
+  for (const tag of ["@untagged", "@smoke", "@sanity", "@regression", "@visual"]) {
     test(`passes as ${tag.slice(1)}`, { tag: [tag, "@story:S01", "@condition:TC-01"] }, async ({ page }) => {
       await signIn(page, "buyer");
       await expect(page.getByRole("status")).toHaveText("Welcome");

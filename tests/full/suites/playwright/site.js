@@ -1,21 +1,23 @@
-// A small shop on a free loopback port. Prints its address.
+// The global set-up: a small shop on a free loopback port, which $SITE_URL then names.
 
+const { once } = require("node:events");
 const http = require("node:http");
 const { json } = require("node:stream/consumers");
 const planted = require("./planted.json");
 
-// Each element that a screenshot must cover, or must not, is green and has a row of 40 pixels.
+// Whatever a screenshot must cover is magenta, and the name, which it must keep, is green.
 const LOGIN_PAGE = `<!doctype html>
 <title>Sign in</title>
 <style>
   body { margin: 0 }
-  .row { display: block; box-sizing: border-box; width: 300px; height: 40px; border: 0; background: #0f0 }
+  .row { display: block; box-sizing: border-box; width: 300px; height: 40px; border: 0; background: #f0f }
 </style>
-<input class="row" aria-label="Name">
+<input class="row" aria-label="Name" style="background: #0f0">
 <input class="row" aria-label="Password" type="password">
 <input class="row" aria-label="API key">
-<iframe class="row" srcdoc="<body style='margin:0'><input autocomplete='cc-number' style='width:300px;height:40px'>"></iframe>
+<iframe class="row" srcdoc="<body style='margin:0'><input autocomplete='cc-number' style='width:300px;height:40px;background:#f0f'>"></iframe>
 <div class="row balance">12.50</div>
+<div class="row" data-testlake-hide>12 Harbour Street</div>
 <button>Sign in</button>
 <p role="status"></p>
 <script>
@@ -46,4 +48,9 @@ const server = http.createServer(async (request, response) => {
     response.writeHead(204).end();
   }
 });
-server.listen(0, "127.0.0.1", () => console.log(`http://127.0.0.1:${server.address().port}`));
+
+module.exports = async () => {
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  process.env.SITE_URL = `http://127.0.0.1:${server.address().port}`;
+  return () => server.close().closeAllConnections();
+};

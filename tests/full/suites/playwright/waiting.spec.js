@@ -1,13 +1,17 @@
-const { existsSync } = require("node:fs");
+// These stop half-way, so that the test that runs them can look, or break something.
+
 const { test, expect } = require("@playwright/test");
-const { signIn } = require("./sign-in");
+const { gate } = require("./gate");
+const planted = require("./planted.json");
 
 test("finishes", () => {});
 
-test("waits to be released", { tag: "@regression" }, async ({ page }) => {
-  test.setTimeout(120_000);
-  await signIn(page, "buyer");
-  while (!existsSync(process.env.RELEASE_FILE)) await new Promise((resolve) => setTimeout(resolve, 50));
-  await page.getByLabel("Name").fill("released");
+test("signs in", { tag: "@regression" }, async ({ page }) => {
+  await page.goto("/login");
+  await gate("opened");
+  await page.getByLabel("Password").fill(planted.password);
+  console.log(`typed ${planted.password}`);
+  await page.getByRole("button", { name: "Sign in" }).click();
   await expect(page.getByRole("status")).toHaveText("Welcome");
+  await gate("signed-in");
 });
