@@ -17,6 +17,7 @@ const FLUSH_BYTES: usize = 32 << 20;
 
 #[derive(clap::Args)]
 pub(crate) struct Ingest {
+    /// Reports, folders or archives; - is standard input
     #[arg(value_name = "PATH", required_unless_present_any = ["spooled", "live"])]
     paths: Vec<PathBuf>,
     /// Keep following the folders, and store each report as it is written or rewritten
@@ -28,6 +29,7 @@ pub(crate) struct Ingest {
     /// Send what reporters left in the spool
     #[arg(long, conflicts_with_all = ["live", "paths"])]
     spooled: bool,
+    /// Where a reporter's batches wait, redacted
     #[arg(long, env = "TESTLAKE_SPOOL", default_value = ".testlake-spool", value_name = "FOLDER")]
     spool: PathBuf,
     #[command(flatten)]
@@ -87,8 +89,10 @@ impl Ingest {
 }
 
 fn show(summary: Summary) -> Vec<Problem> {
-    // What is stored stays stored if no one reads this.
-    write!(io::stdout(), "{}", print::inert(&summary.to_string())).ok();
+    if summary.reports > 0 || summary.failures.is_empty() {
+        // What is stored stays stored if no one reads this.
+        write!(io::stdout(), "{}", print::inert(&summary.to_string())).ok();
+    }
     summary.failures
 }
 

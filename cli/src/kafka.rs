@@ -9,6 +9,7 @@ pub(crate) struct Kafka {
     /// host:port, with commas between several
     #[arg(long = "kafka", env = "TESTLAKE_KAFKA")]
     brokers: Option<String>,
+    /// The topic of batches
     #[arg(long, env = "TESTLAKE_TOPIC", default_value = "testlake.events")]
     pub(crate) topic: String,
     /// Use TLS, with the system's certificates unless --kafka-ca names others
@@ -29,6 +30,7 @@ pub(crate) struct Kafka {
         value_name = "PASSWORD"
     )]
     kafka_password: Option<String>,
+    /// The SASL mechanism
     #[arg(
         long,
         env = "TESTLAKE_KAFKA_MECHANISM",

@@ -13,8 +13,8 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use clap::parser::ValueSource;
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use testlake_proto::{Problem, ProblemKind, Search};
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use testlake_proto::{Filter, Problem, ProblemKind, Search};
 use testlake_query::Question;
 use tracing_subscriber::EnvFilter;
 
@@ -43,10 +43,13 @@ enum Command {
     /// Fill a scratch lake with a made-up organisation, answer questions about it, and serve it
     Demo(demo::Demo),
     /// Run the gateway, the processor and the query service
+    #[command(after_help = "Example: testlake serve --kafka localhost:9092 --lake s3://evidence/lake")]
     Serve(serve::Serve),
     /// Store reports: files, folders, archives, or - for standard input
+    #[command(after_help = "Example: testlake ingest . --project shop --package checkout")]
     Ingest(ingest::Ingest),
     /// Find text in names, errors, output and steps, newest first
+    #[command(after_help = "Example: testlake search -q timeout --status failed --since 7d")]
     Search {
         #[command(flatten)]
         search: Search,
@@ -54,10 +57,13 @@ enum Command {
         list: List,
     },
     /// List the tests that both failed and passed on the same code
+    #[command(after_help = "Example: testlake flaky --branch main --since 30d")]
     Flaky(List),
     /// List the stories, judged by the latest results of their tests
+    #[command(after_help = "Example: testlake coverage --package checkout")]
     Coverage(List),
     /// List the runs, newest first
+    #[command(after_help = "Example: testlake runs --status failed")]
     Runs(List),
     /// List the attempts of one test, newest first
     History {
@@ -67,8 +73,10 @@ enum Command {
         list: List,
     },
     /// Run read-only SQL over runs, attempts, steps, captures and rejects
+    #[command(after_help = "Example: testlake sql \"SELECT status, count(*) FROM attempts GROUP BY status\"")]
     Sql(ask::Sql),
     /// Write out all that the filters choose
+    #[command(after_help = "Example: testlake export --format native -o lake.ndjson")]
     Export(ask::Export),
 }
 
@@ -79,6 +87,9 @@ fn main() -> ExitCode {
         && matches.value_source("server") == Some(ValueSource::EnvVariable)
     {
         place.server = None;
+    }
+    if let Some((_, given)) = matches.subcommand().filter(|(name, _)| *name != "ingest") {
+        tell_inherited_filters(given);
     }
     let log = EnvFilter::try_from_env("TESTLAKE_LOG").unwrap_or_else(|_| "warn,testlake=info".into());
     tracing_subscriber::fmt()
@@ -99,6 +110,16 @@ fn main() -> ExitCode {
     };
     failures.iter().for_each(|problem| eprintln!("error: {}", print::inert(&problem.detail)));
     failures.iter().map(|problem| problem.kind.exit_code()).max().unwrap_or_default().into()
+}
+
+/// A CI job that exports `TESTLAKE_RUN_ID` for `ingest` would narrow its later questions unawares.
+fn tell_inherited_filters(given: &ArgMatches) {
+    let filters = Filter::augment_args(clap::Command::default());
+    for filter in filters.get_arguments().filter(|filter| given.ids().any(|id| id == filter.get_id())) {
+        if given.value_source(filter.get_id().as_str()) == Some(ValueSource::EnvVariable) {
+            eprintln!("filtered by {}", filter.get_env().unwrap_or_default().display());
+        }
+    }
 }
 
 /// Returns the failures that did not stop it.

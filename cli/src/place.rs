@@ -1,10 +1,11 @@
 //! The lake or the server that a command works on.
 
+use std::ffi::OsString;
 use std::time::Duration;
 
 use testlake_ingest::GatewayClient;
 use testlake_lake::{Lake, Store};
-use testlake_proto::Problem;
+use testlake_proto::{Problem, ProblemKind};
 
 const DEFAULT_LAKE: &str = ".testlake";
 
@@ -29,11 +30,24 @@ impl Place {
     }
 
     pub(crate) async fn open_lake(&self) -> Result<Lake, Problem> {
-        Ok(Lake::open(Store::open(self.named_lake().unwrap_or(DEFAULT_LAKE), self.timeout)?).await?)
+        let location = self.named_lake().unwrap_or(DEFAULT_LAKE);
+        // A mistyped path can name a folder of other things, which must not answer as an empty lake.
+        let names: Vec<_> =
+            std::fs::read_dir(location).into_iter().flatten().flatten().map(|entry| entry.file_name()).collect();
+        let is_visible = |name: &OsString| !name.as_encoded_bytes().starts_with(b".");
+        if names.iter().any(is_visible) && !names.iter().any(|name| name == "evidence" || name == "captures") {
+            return Err(ProblemKind::BadInput.because(format!("there is no lake at {location}: it holds other files")));
+        }
+        Ok(Lake::open(Store::open(location, self.timeout)?).await?)
     }
 
     pub(crate) async fn open_or_create_lake(&self) -> Result<Lake, Problem> {
-        Ok(Lake::open(Store::open_or_create(self.named_lake().unwrap_or(DEFAULT_LAKE), self.timeout)?).await?)
+        let store = Store::open_or_create(self.named_lake().unwrap_or(DEFAULT_LAKE), self.timeout)?;
+        if self.named_lake().is_none() {
+            // It lies in a work tree more often than not.
+            std::fs::write(format!("{DEFAULT_LAKE}/.gitignore"), "*\n").ok();
+        }
+        Ok(Lake::open(store).await?)
     }
 
     pub(crate) fn client(&self) -> Result<Option<GatewayClient>, Problem> {

@@ -28,9 +28,18 @@ pub(crate) fn table_columns(question: &Question) -> &'static [&'static str] {
         Question::Search(_) | Question::History { .. } | Question::Test { .. } => {
             &["started_at", "package", "run_id", "test_name", "variant", "retry", "status", "error"]
         }
-        Question::Flaky => {
-            &["project", "package", "suite", "test_name", "variant", "runs", "failures", "flakes", "flake_rate"]
-        }
+        Question::Flaky => &[
+            "project",
+            "package",
+            "suite",
+            "test_name",
+            "variant",
+            "runs",
+            "failures",
+            "flakes",
+            "flake_rate",
+            "test_id",
+        ],
         Question::Coverage => {
             &["project", "package", "story", "state", "conditions", "tests", "passed", "failed", "skipped"]
         }

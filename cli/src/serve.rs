@@ -35,6 +35,7 @@ enum Role {
 
 #[derive(clap::Args)]
 pub(crate) struct Listen {
+    /// The address and port; port 0 takes a free one
     #[arg(long = "listen", env = "TESTLAKE_LISTEN", default_value = "127.0.0.1:7357", value_name = "ADDR")]
     address: String,
 }
@@ -43,6 +44,7 @@ pub(crate) struct Listen {
 pub(crate) struct Serve {
     #[command(flatten)]
     listen: Listen,
+    /// What this process does
     #[arg(long, env = "TESTLAKE_ROLES", value_delimiter = ',', default_value = "gateway,processor,query,maintenance")]
     roles: Vec<Role>,
     /// The processor commits when its oldest event has waited this long
@@ -128,6 +130,9 @@ pub(crate) async fn serve_until(
     println!("listening on http://{}", listener.local_addr().map_err(failed)?);
     let routes = routes.fallback(async || {
         ProblemKind::NotFound.because("there is no such route; try /v1/runs, /v1/search?q=, /v1/flaky or /v1/coverage")
+    });
+    let routes = routes.method_not_allowed_fallback(async || {
+        ProblemKind::WrongMethod.because("this route takes another method; see the Allow header")
     });
     let listener = axum::serve::ListenerExt::tap_io(listener, |connection| drop(connection.set_nodelay(true)));
     tokio::select! {

@@ -81,8 +81,12 @@ fn decode(body: Bytes, is_protobuf: bool) -> Result<Vec<Batch>, String> {
 async fn reports(
     State(gateway): State<Arc<Gateway>>,
     labels: Result<Query<Labels>, QueryRejection>,
+    headers: HeaderMap,
     body: Body,
 ) -> Result<Json<Summary>, Problem> {
+    if headers.get(header::CONTENT_TYPE).is_some_and(|media_type| media_type.as_bytes().starts_with(b"multipart/")) {
+        return Err(ProblemKind::BadInput.because("send the file itself as the body, as curl's --data-binary does"));
+    }
     let Query(labels) = labels.map_err(|refusal| ProblemKind::BadInput.because(refusal.body_text()))?;
     let _turn = gateway.admission.acquire().await;
     let body = SyncIoBridge::new(StreamReader::new(body.into_data_stream().map_err(io::Error::other)));

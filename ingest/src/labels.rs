@@ -161,7 +161,8 @@ impl Surroundings {
             let shards = number(shards).filter(|shards| *shards > 1);
             Run {
                 id: expand(provider.id),
-                commit: expand(provider.commit),
+                // Buildkite says HEAD for a build that was started by hand.
+                commit: Some(expand(provider.commit)).filter(|commit| commit != "HEAD").unwrap_or_default(),
                 branch: expand(provider.branch)
                     .trim_start_matches("refs/heads/")
                     .trim_start_matches("origin/")

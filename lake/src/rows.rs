@@ -147,6 +147,7 @@ impl Row<'_> {
 /// One column as it grows. An empty text, list or map is null.
 enum Builder {
     Text(StringBuilder, for<'a> fn(&Row<'a>) -> &'a str),
+    Key(StringBuilder, for<'a> fn(&Row<'a>) -> &'a str),
     Texts(ListBuilder<StringBuilder>, for<'a> fn(&Row<'a>) -> &'a [String]),
     Json(StringBuilder, for<'a> fn(&Row<'a>) -> &'a BTreeMap<String, String>),
     Integer(Int64Builder, fn(&Row<'_>) -> Option<i64>),
@@ -161,6 +162,7 @@ impl Builder {
         let texts = || StringBuilder::with_capacity(0, 0);
         match source {
             Source::Text(read) => Self::Text(texts(), read),
+            Source::Key(read) => Self::Key(texts(), read),
             Source::Texts(read) => {
                 Self::Texts(ListBuilder::with_capacity(texts(), 0).with_field(schema::list_element()), read)
             }
@@ -183,6 +185,10 @@ impl Builder {
         };
         match self {
             Self::Text(column, read) => rows.iter().for_each(|row| push(column, read(row))),
+            Self::Key(column, read) => rows.iter().map(|row| read(row)).for_each(|text| {
+                bytes += text.len();
+                column.append_value(text);
+            }),
             Self::Texts(column, read) => {
                 for texts in rows.iter().map(|row| read(row)) {
                     texts.iter().filter(|text| !text.is_empty()).for_each(|text| push(column.values(), text));
@@ -205,7 +211,9 @@ impl Builder {
 
     fn finish(self) -> ArrayRef {
         match self {
-            Self::Text(mut column, _) | Self::Json(mut column, _) => Arc::new(column.finish()),
+            Self::Text(mut column, _) | Self::Key(mut column, _) | Self::Json(mut column, _) => {
+                Arc::new(column.finish())
+            }
             Self::Texts(mut column, _) => Arc::new(column.finish()),
             Self::Integer(mut column, _) => Arc::new(column.finish()),
             Self::Float(mut column, _) => Arc::new(column.finish()),

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use testlake_proto::{Attempt, Capture, Outcome, Run, Step, Test, Timestamp};
 
 use crate::Reject;
-use Source::{Flag, Float, Integer, Json, Text, Texts, Time};
+use Source::{Flag, Float, Integer, Json, Key, Text, Texts, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
@@ -43,6 +43,8 @@ pub(crate) struct Row<'a> {
 #[derive(Clone, Copy)]
 pub(crate) enum Source {
     Text(for<'a> fn(&Row<'a>) -> &'a str),
+    /// Text that is never null, so that a plain join on it loses no row.
+    Key(for<'a> fn(&Row<'a>) -> &'a str),
     Texts(for<'a> fn(&Row<'a>) -> &'a [String]),
     /// A map, as JSON text: every engine reads that.
     Json(for<'a> fn(&Row<'a>) -> &'a BTreeMap<String, String>),
@@ -58,7 +60,7 @@ const OF_RUN: &[Column] = &[
     ("project", Text(|row| &row.run.project)),
     ("package", Text(|row| &row.run.package)),
     ("run_id", Text(|row| &row.run.id)),
-    ("source", Text(|row| &row.run.source)),
+    ("source", Key(|row| &row.run.source)),
     ("commit", Text(|row| &row.run.commit)),
     ("branch", Text(|row| &row.run.branch)),
 ];
@@ -66,7 +68,7 @@ const OF_TEST: &[Column] = &[
     ("test_id", Text(|row| row.test_id)),
     ("suite", Text(|row| &row.test.suite)),
     ("test_name", Text(|row| &row.test.name)),
-    ("variant", Text(|row| &row.attempt.variant)),
+    ("variant", Key(|row| &row.attempt.variant)),
     ("retry", Integer(|row| Some(row.attempt.retry.into()))),
     ("story", Text(|row| &row.test.story)),
     ("condition", Text(|row| &row.test.condition)),
@@ -191,7 +193,7 @@ impl Kind {
 impl Source {
     fn data_type(self) -> DataType {
         match self {
-            Text(_) | Json(_) => DataType::Utf8,
+            Text(_) | Key(_) | Json(_) => DataType::Utf8,
             Texts(_) => DataType::List(list_element()),
             Integer(_) => DataType::Int64,
             Float(_) => DataType::Float64,
@@ -202,7 +204,7 @@ impl Source {
 
     fn delta_type(self) -> Value {
         match self {
-            Text(_) | Json(_) => json!("string"),
+            Text(_) | Key(_) | Json(_) => json!("string"),
             Texts(_) => json!({"type": "array", "elementType": "string", "containsNull": true}),
             Integer(_) => json!("long"),
             Float(_) => json!("double"),

@@ -6,9 +6,18 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::types::RDKafkaRespErr;
-use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
+use rdkafka::{ClientContext, TopicPartitionList};
 
 use crate::Settings;
+
+const DEFAULTS: [(&str, &str); 5] = [
+    ("session.timeout.ms", "10000"),
+    ("heartbeat.interval.ms", "1000"),
+    // These bound the memory of messages that wait, and resume fetching soon after they are taken.
+    ("queued.max.messages.kbytes", "32768"),
+    ("fetch.max.bytes", "4194304"),
+    ("fetch.queue.backoff.ms", "20"),
+];
 
 pub(crate) type Member = BaseConsumer<Membership>;
 
@@ -51,14 +60,9 @@ impl ConsumerContext for Membership {
 }
 
 pub(crate) fn join(settings: &Settings) -> KafkaResult<Member> {
-    let mut config = ClientConfig::new();
-    config.set("session.timeout.ms", "10000").set("heartbeat.interval.ms", "1000");
-    // Bounds the memory of messages that wait, and resumes fetching soon after they are taken.
-    config
-        .set("queued.max.messages.kbytes", "32768")
-        .set("fetch.max.bytes", "4194304")
-        .set("fetch.queue.backoff.ms", "20");
-    config.extend(settings.kafka.config_map().into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())));
+    let mut config = settings.kafka.clone();
+    let left_open = DEFAULTS.into_iter().filter(|(key, _)| settings.kafka.get(key).is_none());
+    config.extend(left_open.map(|(key, value)| (key.into(), value.into())));
     config.set("group.id", &settings.group).set("partition.assignment.strategy", "roundrobin");
     config.set("enable.auto.commit", "false").set("auto.offset.reset", "error");
     let member: Member = config.create_with_context(Membership::default())?;

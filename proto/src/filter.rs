@@ -16,6 +16,9 @@ pub struct Filter {
     /// Only this branch
     #[arg(long, env = "TESTLAKE_BRANCH")]
     pub branch: Option<String>,
+    /// Only this commit
+    #[arg(long, env = "TESTLAKE_COMMIT")]
+    pub commit: Option<String>,
     /// Only this variant, such as a browser
     #[arg(long, env = "TESTLAKE_VARIANT")]
     pub variant: Option<String>,
@@ -59,6 +62,7 @@ pub struct Paging {
 }
 
 #[derive(Args, Clone, Debug, Default, Deserialize, Serialize)]
+#[group(skip)]
 #[serde(default)]
 pub struct Search {
     /// Text to find, in any letter case

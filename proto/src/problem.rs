@@ -11,6 +11,7 @@ use serde_json::json;
 pub enum ProblemKind {
     BadInput,
     NotFound,
+    WrongMethod,
     /// An id names several things; add a project or a package.
     Ambiguous,
     TooLarge,
@@ -20,9 +21,10 @@ pub enum ProblemKind {
     Internal,
 }
 
-const STATUSES: [(ProblemKind, StatusCode); 6] = [
+const STATUSES: [(ProblemKind, StatusCode); 7] = [
     (ProblemKind::BadInput, StatusCode::BAD_REQUEST),
     (ProblemKind::NotFound, StatusCode::NOT_FOUND),
+    (ProblemKind::WrongMethod, StatusCode::METHOD_NOT_ALLOWED),
     (ProblemKind::Ambiguous, StatusCode::CONFLICT),
     (ProblemKind::TooLarge, StatusCode::PAYLOAD_TOO_LARGE),
     (ProblemKind::Unavailable, StatusCode::SERVICE_UNAVAILABLE),
@@ -44,7 +46,7 @@ impl ProblemKind {
 
     pub fn exit_code(self) -> u8 {
         match self {
-            Self::BadInput | Self::NotFound | Self::Ambiguous | Self::TooLarge => 2,
+            Self::BadInput | Self::NotFound | Self::WrongMethod | Self::Ambiguous | Self::TooLarge => 2,
             Self::Unavailable => 3,
             Self::Internal => 4,
         }

@@ -24,11 +24,7 @@ pub(crate) fn contains(columns: &[&str], text: &str) -> String {
 }
 
 pub(crate) fn same_attempt(one: &str, other: &str) -> String {
-    let equal = |column| match column {
-        "source" | "variant" => format!("coalesce({one}.{column}, '') = coalesce({other}.{column}, '')"),
-        _ => format!("{one}.{column} = {other}.{column}"),
-    };
-    ATTEMPT_KEY.map(equal).join(" AND ")
+    ATTEMPT_KEY.map(|column| format!("{one}.{column} = {other}.{column}")).join(" AND ")
 }
 
 pub(crate) fn all<'a>(groups: impl IntoIterator<Item = &'a Vec<String>>) -> String {
@@ -58,6 +54,7 @@ impl Conditions {
             ("package", &filter.package),
             ("branch", &filter.branch),
             ("run_id", &filter.run_id),
+            ("commit", &filter.commit),
         ];
         let tag = given(&filter.tag).map(|tag| tag.trim_start_matches('@'));
         let test = [

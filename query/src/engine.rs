@@ -161,6 +161,9 @@ pub(crate) fn problem(error: DataFusionError) -> Problem {
         _ if ["DDL not", "DML not", "Statement not"].iter().any(|refusal| message.starts_with(refusal)) => {
             ProblemKind::BadInput.because("SQL is read-only here: only queries are allowed")
         }
+        _ if message.contains("single SQL statement") => ProblemKind::BadInput.because("give one query at a time"),
+        _ if message.starts_with("table '") => ProblemKind::BadInput
+            .because(format!("{message}; the views are runs, attempts, steps, captures and rejects")),
         DataFusionError::SQL(cause, _) => ProblemKind::BadInput.because(cause),
         _ => ProblemKind::BadInput.because(message),
     }

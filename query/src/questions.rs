@@ -151,9 +151,8 @@ async fn known_test(session: &Session, page: Page, test_id: &str) -> Result<Page
             .await?
             .is_empty()
     {
-        return Err(
-            ProblemKind::NotFound.because(format!("there is no test {test_id:?}; search gives each hit's test_id"))
-        );
+        return Err(ProblemKind::NotFound
+            .because(format!("there is no test {test_id:?}; `flaky` and `search --format json` give each test_id")));
     }
     Ok(page)
 }

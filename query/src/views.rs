@@ -69,7 +69,7 @@ fn interrupted_attempts() -> String {
         "UNION ALL
          SELECT {} FROM stored.unresolved_attempts begun JOIN stored.sources origin
              ON begun.project = origin.project AND begun.package = origin.package AND begun.run_id = origin.run_id
-                AND coalesce(begun.source, '') = origin.source
+                AND begun.source = origin.source
          WHERE origin.has_ended OR begun.active_at < now() - INTERVAL '1 hour'",
         columns.join(", ")
     )

@@ -79,7 +79,7 @@ fn a_slow_stream_shows_progress() {
 #[test]
 fn watch_follows_files_that_grow_or_are_rewritten() {
     let (desk, stream) = (Desk::holding("seed.xml", junit("seed", &["a"])), cucumber());
-    desk.write("out/m.ndjson", &stream[..stream.rfind("{\"testCaseStarted").unwrap()])
+    desk.write("out/m.ndjson", &stream[..stream.rfind("{\"testCaseStarted\":").unwrap()])
         .write("out/junit.xml", "<testsuite><testca");
     let watcher = desk.spawn(&["ingest", "--watch", "out"]);
     let attempts = || desk.rows("SELECT count(*) FROM attempts").remove(0);

@@ -182,5 +182,20 @@ fn a_native_export_can_be_ingested_again_without_loss() {
 
 #[test]
 fn a_lake_that_does_not_exist_is_no_empty_answer() {
-    says(&Desk::new().fails(2, &["runs", "--lake", "mistyped"]), &["no lake at mistyped"]);
+    for path in ["mistyped", "src"] {
+        says(&Desk::new().write("src/main.c", "").fails(2, &["runs", "--lake", path]), &["no lake at", path]);
+    }
+}
+
+#[test]
+fn a_filter_from_a_variable_is_told() {
+    let said = history().with(&[("TESTLAKE_COMMIT", "b")]).feed(&["runs", "--format", "ndjson"], "");
+    assert_eq!((said.out.lines().count(), said.err.as_str()), (2, "filtered by TESTLAKE_COMMIT\n"));
+}
+
+#[test]
+fn a_plain_join_finds_steps_that_have_no_source_or_variant() {
+    let query =
+        "SELECT count(*) FROM attempts JOIN steps USING (project, package, run_id, source, test_id, variant, retry)";
+    assert_eq!(Desk::holding("n.ndjson", lines([signed_in("r")])).rows(query), ["2"]);
 }

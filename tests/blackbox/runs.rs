@@ -41,6 +41,13 @@ fn each_ci_names_the_run() {
 }
 
 #[test]
+fn head_is_no_commit() {
+    let desk = Desk::new().with(&[("BUILDKITE", "true"), ("BUILDKITE_BUILD_ID", "7"), ("BUILDKITE_COMMIT", "HEAD")]);
+    desk.write("r.xml", junit("s", &["a"])).ok(&["ingest", "r.xml"]);
+    assert_eq!(desk.list(&["runs"], "run_id commit"), ["7|"]);
+}
+
+#[test]
 fn flags_come_before_the_report_and_the_report_before_the_ci() {
     let desk = Desk::new().with(&[
         ("GITHUB_ACTIONS", "true"),

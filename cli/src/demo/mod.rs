@@ -50,7 +50,12 @@ impl Demo {
         let questions = [
             ("Where did this error appear?", "search -q ECONNREFUSED", search, 5),
             ("Which tests are flaky?", "flaky", Question::Flaky, 8),
-            ("Which stories fail, or have no test that runs?", "coverage", Question::Coverage, 0),
+            (
+                "Which stories are failing, pass but are unverified by a review, or are a gap with no test that ran?",
+                "coverage",
+                Question::Coverage,
+                0,
+            ),
         ];
         let server = format!("http://{}", listener.local_addr().map_err(failed)?);
         for (title, command, question, limit) in questions {

@@ -5,7 +5,7 @@ use testlake_proto::{Attempt, Capture, FAILED, Outcome, PASSED, Run, SKIPPED, St
 
 use super::json::{self, Loose};
 use super::{ReportError, outcome};
-use crate::import::Collector;
+use crate::import::{Collector, hash};
 
 /// The key that names files, and their kind of capture.
 const FILES: [(&str, &str); 6] = [
@@ -20,6 +20,11 @@ const FILES: [(&str, &str); 6] = [
 pub(super) fn read(out: &mut Collector<'_>) -> Result<(), ReportError> {
     let document = json::read_whole(&out.report.path)?;
     let (pass, cases) = (&document["manual_pass"], document["cases"].list());
+    if !pass.is_object() {
+        return Err("the key manual_pass is missing".into());
+    }
+    // A pass that is edited and sent again is the same source, so its unchanged cases count once.
+    out.identity = pass.get("id").map(|id| hash(&[&id.text()]).into());
     out.run = Run {
         id: pass["id"].text(),
         project: pass["project"].text(),

@@ -33,9 +33,9 @@ pub(crate) fn native_batches(input: Input<'static>) -> Box<dyn Iterator<Item = N
 }
 
 fn is_indented_or_listed(head: &[u8]) -> bool {
-    let mut lines = head.trim_ascii_start().split(|byte| *byte == b'\n');
+    let mut lines = head.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
     let (first, second) = (lines.next().unwrap_or_default(), lines.next().unwrap_or_default());
-    first.starts_with(b"[") || (first.starts_with(b"{") && second.trim_ascii_start().starts_with(b"\""))
+    first.starts_with(b"[") || (first.starts_with(b"{") && second.starts_with(b"\""))
 }
 
 fn until_unreadable(

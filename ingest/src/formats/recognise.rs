@@ -143,7 +143,7 @@ fn recognise_json(name: &str, head: &[u8]) -> Content {
         && any(&["uuid", "start", "fullName", "historyId", "labels", "stage"]))
         || (any(&["uuid"]) && any(&["historyId", "testCaseId"]) && !any(&["children"]));
     let reports = [
-        (any(&["manual_pass"]), Format::Manual),
+        (any(&["manual_pass"]) || name.ends_with("manual-pass.json"), Format::Manual),
         (
             any(&["attempts.test"])
                 || (any(&["run.id"]) && any(&["attempts", "run.project", "run.package", "run.started_at"])),

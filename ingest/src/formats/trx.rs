@@ -84,7 +84,8 @@ fn definitions(out: &Collector<'_>) -> Result<HashMap<u64, Test>, ReportError> {
 fn attempt(element: &Element, definitions: &HashMap<u64, Test>, deployment: &str, out: &mut Collector<'_>) -> Attempt {
     let mut test = definitions.get(&hash(&[element.get("testId")])).cloned().unwrap_or_default();
     let name = element.get("testName");
-    test.name = name.strip_prefix(&test.suite).and_then(|rest| rest.strip_prefix('.')).unwrap_or(name).into();
+    test.name =
+        name.strip_prefix(&format!("{}.", test.suite)).filter(|_| !test.suite.is_empty()).unwrap_or(name).into();
     let [started_at, ended_at] = ["startTime", "endTime"].map(|attribute| Timestamp::parse(element.get(attribute)));
     let duration_ms = duration_ms(element.get("duration")).or_else(|| Some(ended_at?.ms_since(started_at?)));
     let mut result = Outcome {

@@ -24,6 +24,12 @@ enum Use<'a> {
     Send(&'a mut Send<'a>),
 }
 
+pub(super) struct Sent {
+    pub(super) missing_attachments: u64,
+    pub(super) attached: Vec<PathBuf>,
+    pub(super) notes: BTreeSet<&'static str>,
+}
+
 pub(crate) struct Collector<'a> {
     pub(crate) report: &'a Report,
     /// What the report says about its run.
@@ -36,6 +42,7 @@ pub(crate) struct Collector<'a> {
     purpose: Use<'a>,
     occurrences: HashMap<u64, u32>,
     missing_attachments: u64,
+    attached: Vec<PathBuf>,
     batch: Vec<Attempt>,
     batch_bytes: usize,
 }
@@ -50,15 +57,11 @@ impl<'a> Collector<'a> {
         Self::read(report, limits, Use::Survey(show)).map(|collector| (collector.run, collector.identity))
     }
 
-    /// Returns the number of missing attachments, and the notes.
-    pub(super) fn sending(
-        report: &'a Report,
-        limits: Limits,
-        send: &'a mut Send<'a>,
-    ) -> Result<(u64, BTreeSet<&'static str>), ReportError> {
+    pub(super) fn sending(report: &'a Report, limits: Limits, send: &'a mut Send<'a>) -> Result<Sent, ReportError> {
         let mut collector = Self::read(report, limits, Use::Send(send))?;
         collector.send_batch(true)?;
-        Ok((collector.missing_attachments, collector.notes))
+        let Collector { missing_attachments, attached, notes, .. } = collector;
+        Ok(Sent { missing_attachments, attached, notes })
     }
 
     fn read(report: &'a Report, limits: Limits, purpose: Use<'a>) -> Result<Self, ReportError> {
@@ -72,6 +75,7 @@ impl<'a> Collector<'a> {
             purpose,
             occurrences,
             missing_attachments: 0,
+            attached: Vec::new(),
             batch,
             batch_bytes: 0,
         };
@@ -150,8 +154,9 @@ impl<'a> Collector<'a> {
         let found = self.find(reference).and_then(|path| {
             self.limit(&mut capture, fs::metadata(&path).ok()?.len());
             if capture.withheld.is_empty() {
-                capture.data = fs::read(path).ok()?.into();
+                capture.data = fs::read(&path).ok()?.into();
             }
+            self.attached.push(path);
             Some(capture)
         });
         self.missing_attachments += u64::from(found.is_none());

@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use tempfile::TempDir;
 use testlake_proto::{Problem, ProblemKind};
 use walkdir::{DirEntry, WalkDir};
@@ -14,7 +15,8 @@ use super::{archive, file_name};
 use crate::formats::{self, Content, Format, ReportError, SdodsRun, TancatHistory};
 
 /// They hold other people's fixtures, or copies.
-const FOREIGN_FOLDERS: [&str; 6] = [".git", "node_modules", "site-packages", "__pycache__", ".testlake-spool", ".tox"];
+const FOREIGN_FOLDERS: [&str; 7] =
+    [".git", "node_modules", "site-packages", "__pycache__", ".testlake", ".testlake-spool", ".tox"];
 const MAX_ARCHIVE_NESTING: usize = 3;
 
 #[derive(Clone)]
@@ -37,6 +39,8 @@ pub(crate) struct Report {
 #[derive(Default)]
 pub(super) struct Findings {
     pub(super) reports: Vec<Report>,
+    /// The files that are no report, until one claims them as its attachments.
+    pub(super) others: HashSet<PathBuf>,
     pub(super) skipped_files: u64,
     pub(super) notes: BTreeSet<String>,
     pub(super) failures: Vec<Problem>,
@@ -72,10 +76,13 @@ impl Findings {
         }
     }
 
-    pub(super) fn add_stream(&mut self, mut stream: impl Read, name: &str) {
+    pub(super) fn add_stream(&mut self, stream: impl Read, name: &str) {
         let outcome = self.new_copy(0).and_then(|place| {
             let path = place.root.join("report");
-            io::copy(&mut stream, &mut File::create(&path)?)?;
+            let most = formats::max_expansion(u64::MAX);
+            if io::copy(&mut stream.take(most + 1), &mut File::create(&path)?)? > most {
+                return Err(ReportError::Limit(format!("it is over {} GiB", most >> 30)));
+            }
             self.add_named_file(&path, name, &place)
         });
         self.failures.extend(outcome.err().map(|cause| cause.in_file(name)));
@@ -156,9 +163,9 @@ impl Findings {
                 }
                 Ok(Content::Unsupported(format)) => {
                     unsupported.push((name, format));
-                    self.skipped_files += 1;
+                    self.others.insert(path.into());
                 }
-                _ => self.skipped_files += 1,
+                _ => drop(self.others.insert(path.into())),
             }
         }
         self.add_related(found, &place.root, name_of);

@@ -26,6 +26,7 @@ pub(crate) use discover::Report;
 
 use crate::formats::{self, Format, Input, ReportError};
 use crate::{Labels, Summary, Surroundings, Upload};
+use collector::Sent;
 use discover::Findings;
 use runs::Runs;
 use survey::Survey;
@@ -89,6 +90,7 @@ impl Importer {
 
     /// Files, folders and archives.
     pub fn import_paths(&mut self, paths: &[PathBuf]) -> Result<(), Problem> {
+        self.sender.progress.iter_mut().for_each(|(shown_at, _)| *shown_at = Instant::now());
         let mut findings = Findings::default();
         paths.iter().for_each(|path| findings.add(path, &path.display().to_string()));
         self.import(findings)
@@ -133,7 +135,8 @@ impl Importer {
             surveys.retain(|survey| survey.is_settled() && sent.insert(survey.content_digest));
         }
         self.runs.assign(&mut surveys, &self.sender.labels, &self.surroundings);
-        surveys.into_iter().try_for_each(|survey| self.send_report(survey))?;
+        surveys.into_iter().try_for_each(|survey| self.send_report(survey, &mut findings.others))?;
+        self.sender.summary.skipped_files += findings.others.len() as u64;
 
         // Last, because a sidecar says more than its row in TanCat's history, and the first to arrive is kept.
         for report in self_contained {
@@ -144,7 +147,7 @@ impl Importer {
         Ok(())
     }
 
-    fn send_report(&mut self, survey: Survey) -> Result<(), Problem> {
+    fn send_report(&mut self, survey: Survey, unclaimed: &mut HashSet<PathBuf>) -> Result<(), Problem> {
         let Survey { report, mut run, is_readable, .. } = survey;
         let sender = &mut self.sender;
         let errors = std::mem::take(&mut run.errors);
@@ -172,13 +175,17 @@ impl Importer {
         };
         let outcome = Collector::sending(&report, self.limits, &mut send);
         match outcome {
-            Ok((missing_attachments, notes)) => {
+            Ok(Sent { missing_attachments, attached, notes }) => {
+                attached.iter().chain(&report.members).for_each(|path| _ = unclaimed.remove(path));
                 sender.summary.missing_attachments += missing_attachments;
                 sender.summary.notes.extend(notes.into_iter().map(|note| format!("{}: {note}", report.name)));
             }
             Err(ReportError::Destination(problem)) => return Err(problem),
             // It changed since the survey. Its last batch is missing, so its run is incomplete.
             Err(cause) => sender.summary.failures.push(cause.in_file(&report.name)),
+        }
+        if last.shard.is_none() && last.shards > Some(1) {
+            sender.summary.notes.insert("--shards needs --shard, or the run stays incomplete".into());
         }
         if last.cut_off {
             sender

@@ -47,12 +47,20 @@ impl ClientContext for LastError {
 impl Publisher {
     /// `config` names the brokers and how to sign in. A message that is not delivered within `timeout` fails.
     pub fn new(config: &ClientConfig, topic: &str, timeout: Duration) -> Result<Self, Problem> {
-        let mut own = ClientConfig::new();
-        own.set("compression.type", "zstd")
-            .set("partitioner", "murmur2_random")
-            .set("allow.auto.create.topics", "false");
-        own.set("message.timeout.ms", timeout.as_millis().to_string());
-        own.extend(config.config_map().into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())));
+        let mut own = config.clone();
+        let timeout_ms = timeout.as_millis().to_string();
+        let defaults = [
+            ("compression.type", "zstd"),
+            ("partitioner", "murmur2_random"),
+            ("allow.auto.create.topics", "false"),
+            ("message.timeout.ms", &timeout_ms),
+        ];
+        own.extend(
+            defaults
+                .into_iter()
+                .filter(|(key, _)| config.get(key).is_none())
+                .map(|(key, value)| (key.into(), value.into())),
+        );
         own.set("enable.idempotence", "true").set("acks", "all");
 
         let last_error = LastError::default();

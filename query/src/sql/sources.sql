@@ -1,5 +1,5 @@
 -- One row for each shard, job or report of a run.
-SELECT project, package, run_id, coalesce(source, '') AS source,
+SELECT project, package, run_id, source,
        max(commit) AS commit, max(branch) AS branch, min(started_at) AS started_at, max(finished_at) AS finished_at,
        max(environment) AS environment, max(build_url) AS build_url, max(report) AS report,
        max(shards) AS shards, array_agg(shard) FILTER (WHERE shard IS NOT NULL) AS shard_numbers,
@@ -12,4 +12,4 @@ SELECT project, package, run_id, coalesce(source, '') AS source,
             ELSE count(batch) = 0 AND NOT bool_or(cut_off) AND (NOT bool_or(live) OR max(finished_at) IS NOT NULL)
        END AS is_whole
 FROM stored.runs
-GROUP BY project, package, run_id, coalesce(source, '')
+GROUP BY project, package, run_id, source

@@ -53,3 +53,11 @@ fn an_unknown_verdict_is_refused_with_its_place() {
         &["manual-pass.json", "cases[0].verdict must be"],
     );
 }
+
+#[test]
+fn an_edited_pass_doubles_no_case_and_its_files_are_not_called_skipped() {
+    let desk = Desk::holding("pass.zip", pass("fail"));
+    let summary = desk.write("pass.zip", pass("Failed")).ok(&["ingest", "pass.zip"]);
+    assert_eq!(desk.counts(), "1|2|2|4");
+    assert!(!summary.contains("no report"), "{summary}");
+}

@@ -13,7 +13,6 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub(crate) use samples::*;
-pub(crate) use server::Server;
 
 pub(crate) struct Desk {
     folder: TempDir,
