@@ -5,9 +5,10 @@ use std::sync::{Arc, LazyLock};
 use arrow::array::RecordBatch;
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
-use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder};
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
@@ -109,7 +110,14 @@ impl Queries {
         let config = SessionConfig::new()
             .with_information_schema(true)
             .with_default_catalog_and_schema(views::CATALOG, "public");
-        let context = SessionContext::new_with_config_rt(config, self.environment.clone());
+        // DataFusion 55 moves a filter through a join by its columns' names, and so gives wrong rows where both sides
+        // share one (apache/datafusion#25296). Scans get their filters from the logical plan instead.
+        let mut rules = PhysicalOptimizer::new().rules;
+        rules.retain(|rule| !rule.name().starts_with("FilterPushdown"));
+        let state = SessionStateBuilder::new_with_default_features()
+            .with_config(config)
+            .with_runtime_env(self.environment.clone());
+        let context = SessionContext::new_with_state(state.with_physical_optimizer_rules(rules).build());
         views::define(&context, &snapshot).await.map_err(problem)?;
         Ok(latest.insert(Session { lake: self.lake.clone(), context, snapshot }).clone())
     }

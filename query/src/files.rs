@@ -12,6 +12,7 @@ use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::object_store::ObjectStoreUrl;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
+use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
@@ -63,11 +64,14 @@ impl TableProvider for Files {
         if files.is_empty() {
             return Ok(Arc::new(EmptyExec::new(datafusion::common::project_schema(&self.schema, projection)?)));
         }
-        let scan =
-            FileScanConfigBuilder::new(ObjectStoreUrl::parse(STORE_URL)?, Arc::new(ParquetSource::new(self.schema())))
-                .with_file_groups(FileGroup::new(files).split_files(session.config().target_partitions()))
-                .with_projection_indices(projection.cloned())?
-                .with_limit(limit);
+        let mut source = ParquetSource::new(self.schema());
+        if let Some(filter) = conjunction(filters.iter().cloned()) {
+            source = source.with_predicate(session.create_physical_expr(filter, &self.schema().try_into()?)?);
+        }
+        let scan = FileScanConfigBuilder::new(ObjectStoreUrl::parse(STORE_URL)?, Arc::new(source))
+            .with_file_groups(FileGroup::new(files).split_files(session.config().target_partitions()))
+            .with_projection_indices(projection.cloned())?
+            .with_limit(limit);
         ParquetFormat::new().create_physical_plan(session, scan.build()).await
     }
 }

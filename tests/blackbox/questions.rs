@@ -194,6 +194,16 @@ fn a_filter_from_a_variable_is_told() {
 }
 
 #[test]
+fn a_filter_on_one_side_of_a_join_stays_on_that_side() {
+    let desk = history();
+    assert_eq!(desk.list(&["search", "-q", "rerun", "--status", "failed"], "test_name"), ["rerun"]);
+    let query = "SELECT attempt.test_name, attempt.run_id, later.run_id
+        FROM (SELECT * FROM runs WHERE run_id = 'r3') later RIGHT JOIN (SELECT * FROM attempts WHERE status = 'failed') attempt USING (package, commit)
+        WHERE attempt.test_name = 'rerun' OR later.run_id IS NOT NULL ORDER BY 1";
+    assert_eq!(desk.rows(query), ["broke|r3|r3", "broke|r3|r3", "rerun|r1|", "retried|r3|r3"]);
+}
+
+#[test]
 fn a_plain_join_finds_steps_that_have_no_source_or_variant() {
     let query =
         "SELECT count(*) FROM attempts JOIN steps USING (project, package, run_id, source, test_id, variant, retry)";
