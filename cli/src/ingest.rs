@@ -70,7 +70,14 @@ impl Ingest {
         if (self.live && !paths.is_empty()) || (self.watch && !streams.is_empty()) {
             return Err(ProblemKind::BadInput.because("--live reads only standard input, and --watch only paths"));
         } else if self.live {
-            return follow_live(&self.labels, &surroundings, &spool, move || connect(&place, &self.kafka));
+            let stop = signals::stop_token();
+            return follow_live(
+                &self.labels,
+                &surroundings,
+                &spool,
+                || stop.is_cancelled(),
+                move || connect(&place, &self.kafka),
+            );
         }
         let destination = connect(&place, &self.kafka)?;
         if self.spooled {

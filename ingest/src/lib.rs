@@ -9,11 +9,13 @@ mod import;
 mod labels;
 mod live;
 mod send;
+mod spool;
 mod summary;
 
 pub use gateway::gateway_routes;
 pub use import::{Importer, Limits};
 pub use labels::{Labels, Surroundings};
-pub use live::{Spool, follow_live};
+pub use live::follow_live;
 pub use send::{Destination, GatewayClient, Publisher, Upload};
+pub use spool::Spool;
 pub use summary::Summary;

@@ -1,12 +1,11 @@
 //! A reporter's stream. Lines are redacted into a spool as they come and sent from there, so a destination that is
 //! slow or down never holds up the tests.
 
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use prost::Message;
 use testlake_proto::{Batch, Problem, ProblemKind, Run, Timestamp};
@@ -16,7 +15,7 @@ use uuid::Uuid;
 
 use crate::formats::{Input, parse_native};
 use crate::labels::fill;
-use crate::{Destination, Labels, Summary, Surroundings};
+use crate::{Destination, Labels, Spool, Surroundings};
 
 /// How long events gather before they are spooled and sent.
 const WINDOW: Duration = Duration::from_millis(500);
@@ -24,73 +23,17 @@ const WINDOW_BYTES: usize = 16 << 20;
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
 /// How long the end of a run waits for its destination.
 const LAST_CHANCE: Duration = Duration::from_secs(5);
-const EXTENSION: &str = "ndjson";
 
-/// A folder of redacted batches that have not been delivered. Any number of processes may share one.
-#[derive(Clone)]
-pub struct Spool(pub PathBuf);
-
-impl Spool {
-    /// Sends and deletes what is there now.
-    pub fn send(&self, destination: &Destination) -> Result<Summary, Problem> {
-        let (mut summary, mut upload, mut redactor) =
-            (Summary::default(), destination.upload(), Redactor::new(Recall::Nothing));
-        for paths in self.files().chunks(16) {
-            for path in paths {
-                // Another process may just have sent it.
-                let Ok(file) = File::open(path) else { continue };
-                summary.reports += 1;
-                for line in BufReader::new(file).split(b'\n') {
-                    let batch = Batch::from_json(&line.map_err(|cause| self.unusable(cause))?);
-                    let batch =
-                        batch.map_err(|cause| ProblemKind::BadInput.because(format!("{}: {cause}", path.display())))?;
-                    let batch = redactor.redact(batch);
-                    summary.count(&batch);
-                    upload.send(batch)?;
-                }
-            }
-            summary.duplicates += upload.flush()?;
-            for path in paths {
-                fs::remove_file(path).ok();
-            }
-        }
-        Ok(summary)
-    }
-
-    /// Oldest first.
-    fn files(&self) -> Vec<PathBuf> {
-        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.path());
-        let mut paths: Vec<_> =
-            entries.filter(|path| path.extension().is_some_and(|found| found == EXTENSION)).collect();
-        paths.sort();
-        paths
-    }
-
-    fn add(&self, lines: &[u8]) -> Result<(), Problem> {
-        let write = || {
-            fs::create_dir_all(&self.0)?;
-            let mut staged = tempfile::NamedTempFile::new_in(&self.0)?;
-            staged.write_all(lines)?;
-            staged.as_file().sync_all()?;
-            staged.persist(self.0.join(format!("{}.{EXTENSION}", Uuid::now_v7())))?;
-            Ok(())
-        };
-        // A process that ends removes the folder if it is empty, perhaps in between.
-        write().or_else(|_: io::Error| write()).map_err(|cause| self.unusable(cause))
-    }
-
-    fn unusable(&self, cause: io::Error) -> Problem {
-        ProblemKind::Internal.because(format!("cannot use the spool {}: {cause}", self.0.display()))
-    }
-}
-
-/// Follows standard input to its end. What could not be delivered stays in the spool, which is no failure.
+/// Follows standard input to its end, or to its first pause after `should_stop`.
+/// What could not be delivered stays in the spool, which is no failure.
 pub fn follow_live(
     labels: &Labels,
     surroundings: &Surroundings,
     spool: &Spool,
+    should_stop: impl Fn() -> bool,
     connect: impl Fn() -> Result<Destination, Problem> + Send + 'static,
 ) -> Result<Vec<Problem>, Problem> {
+    let spool = &spool.or_temporary()?;
     let (wake, woken) = mpsc::channel();
     let (tell_end, ended) = mpsc::channel();
     let (runtime, senders_spool) = (Handle::current(), spool.clone());
@@ -107,8 +50,8 @@ pub fn follow_live(
         while is_open && window.len() < WINDOW_BYTES && Instant::now() < deadline {
             let batch = match lines.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
                 Ok(line) => line.and_then(|batch| stream.take(batch)).map_err(|failure| failures.push(failure)).ok(),
-                Err(RecvTimeoutError::Timeout) => None,
-                Err(RecvTimeoutError::Disconnected) => {
+                Err(RecvTimeoutError::Timeout) if !should_stop() => None,
+                Err(_) => {
                     is_open = false;
                     stream.end(failures.is_empty())
                 }
@@ -146,7 +89,12 @@ fn keep_sending(
     let (mut destination, mut is_last) = (None, false);
     loop {
         let connected = destination.take().map_or_else(&connect, Ok);
-        let outcome = connected.and_then(|connected| spool.send(&connected).map(|_| destination = Some(connected)));
+        let outcome = connected.and_then(|connected| {
+            spool.send(&connected).map(|summary| {
+                summary.failures.iter().for_each(|failure| eprintln!("set aside: {failure}"));
+                destination = Some(connected);
+            })
+        });
         if is_last {
             return outcome;
         }

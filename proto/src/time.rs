@@ -50,7 +50,9 @@ impl Timestamp {
 
     /// Reads RFC 3339 and its looser relatives. A time without a zone is UTC, whatever the host's zone.
     pub fn parse(text: &str) -> Option<Self> {
-        if let Ok(time) = DateTime::parse_from_rfc3339(text) {
+        if text.is_empty() {
+            return None;
+        } else if let Ok(time) = DateTime::parse_from_rfc3339(text) {
             return Some(time.to_utc().into());
         }
         let text = text.trim().replace('/', "-").replace(',', ".").replace("UTC", "Z").replace("GMT", "Z").replacen(

@@ -3,9 +3,9 @@
 
     TESTLAKE_BIN=target/release/testlake PYTHON tests/bench/workload.py WORKLOAD
 
-PYTHON is the interpreter that `tests/full/install` sets up. WORKLOAD holds the batches in `events/`,
-and the same rows as flat Parquet in `attempts/` and `steps/`, which give the right counts. An event
-is an attempt or a step. CPU is user and system time of testlake alone, without the broker's.
+PYTHON is the interpreter that `tests/full/install` sets up. WORKLOAD holds the batches in
+`events/`, and the same rows as flat Parquet in `attempts/` and `steps/`, which give the right
+counts. An event is an attempt or a step. CPU is user and system time of testlake alone.
 """
 
 import os

@@ -118,3 +118,9 @@ fn a_service_that_is_down_is_no_success() {
         says(&desk.fails(3, &["ingest", "r.xml", flag, place, "--timeout", "1s"]), &[place]);
     }
 }
+
+#[test]
+fn the_limit_on_one_item_is_none_on_the_report() {
+    let chatter = format!("{}\n", "-".repeat(1 << 20)).repeat(260);
+    assert_eq!(Desk::holding("m.ndjson", cucumber() + &chatter).counts(), "1|2|4|0");
+}

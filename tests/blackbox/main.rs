@@ -7,6 +7,7 @@ mod folders;
 mod formats;
 mod gateway;
 mod kafka;
+mod live;
 mod questions;
 mod runs;
 mod support;

@@ -88,7 +88,7 @@ impl<'a> Input<'a> {
         self.line
     }
 
-    pub(super) fn start_item(&mut self) {
+    pub(crate) fn start_item(&mut self) {
         self.item_bytes = 0;
     }
 

@@ -82,6 +82,7 @@ fn digest(report: &Report) -> Result<u128, ReportError> {
             }
             let length = chunk.len();
             content.consume(length);
+            content.start_item();
         }
     }
     Ok(hasher.digest128())

@@ -1,6 +1,6 @@
 //! A `testlake` that keeps running.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use reqwest::blocking::{Client, RequestBuilder, Response};
@@ -18,7 +18,8 @@ pub(crate) struct Server {
 
 impl Desk {
     pub(crate) fn spawn(&self, arguments: &[&str]) -> Server {
-        let mut child = self.command(arguments).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let mut child =
+            self.command(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         Server { out: BufReader::new(child.stdout.take().unwrap()), child, url: String::new(), greeting: String::new() }
     }
 
@@ -47,9 +48,15 @@ impl Server {
         self.get(route).error_for_status().unwrap().json().unwrap()
     }
 
+    /// Standard input stays open.
+    pub(crate) fn tell(&mut self, text: &str) {
+        self.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
+    }
+
     /// Sends SIGTERM, and returns the exit code.
     pub(crate) fn stop(mut self) -> i32 {
         Command::new("sh").args(["-c", &format!("kill {}", self.child.id())]).status().unwrap();
+        let _still_open = self.child.stdin.take();
         self.child.wait().unwrap().code().unwrap()
     }
 }
