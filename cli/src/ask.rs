@@ -15,7 +15,7 @@ use testlake_query::{Queries, Question};
 use crate::place::Place;
 use crate::print::{self, Format};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub(crate) struct Output {
     /// Write to this file [default: standard output]
     #[arg(long, short, env = "TESTLAKE_OUTPUT", value_name = "FILE")]
@@ -134,7 +134,7 @@ async fn fetch(server: &GatewayClient, request: RequestBuilder) -> Result<Page, 
 }
 
 impl Output {
-    fn show(&self, page: &Page, format: Format, table_columns: Option<&[&str]>) -> Result<(), Problem> {
+    pub(crate) fn show(&self, page: &Page, format: Format, table_columns: Option<&[&str]>) -> Result<(), Problem> {
         let mut out = self.open()?;
         self.close(print::page(page, format, table_columns, &mut out).and_then(|()| out.flush()))?;
         if let Some(next) = page.next.as_ref().filter(|_| format != Format::Json) {

@@ -3,17 +3,21 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
 use testlake_ingest::{Destination, Importer, Labels, Limits, Publisher, Spool, Summary, Surroundings, follow_live};
 use testlake_lake::{Lake, Metrics, Writer};
 use testlake_proto::{Problem, ProblemKind};
+use testlake_redact::Rulebook;
 use tokio::runtime::Handle;
 
 use crate::kafka::Kafka;
 use crate::place::Place;
-use crate::{print, signals};
+use crate::{print, rules, signals};
 
 const FLUSH_BYTES: usize = 32 << 20;
+const RULES_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub(crate) struct Ingest {
@@ -45,7 +49,7 @@ pub(crate) fn embedded(lake: Lake, metrics: Metrics) -> Destination {
 }
 
 /// Blocks.
-fn connect(place: &Place, kafka: &Kafka) -> Result<Destination, Problem> {
+fn connect(place: &Place, kafka: &Kafka, stated: &Rulebook) -> Result<Destination, Problem> {
     let open_lake = || Handle::current().block_on(place.open_or_create_lake());
     Ok(match (kafka.config()?, place.client()?) {
         (Some(config), gateway) => {
@@ -56,8 +60,23 @@ fn connect(place: &Place, kafka: &Kafka) -> Result<Destination, Problem> {
             Destination::Kafka { publisher, lake, gateway }
         }
         (None, Some(gateway)) => Destination::Gateway(gateway),
-        (None, None) => embedded(open_lake()?, Metrics::default()),
+        (None, None) => {
+            let lake = open_lake()?;
+            Handle::current().block_on(rules::adopt(&lake, stated))?;
+            embedded(lake, Metrics::default())
+        }
     })
+}
+
+/// The rules to redact by before anything leaves this process. Blocks.
+fn publishers_rules(place: &Place, kafka: &Kafka, stated: &Arc<Rulebook>) -> Result<Arc<Rulebook>, Problem> {
+    let has_server = place.client()?.is_some();
+    let is_embedded = !has_server && kafka.config()?.is_none();
+    if place.names_no_lake_yet() || (!is_embedded && !has_server && place.named_lake().is_none()) {
+        return Ok(stated.clone());
+    }
+    let known = Handle::current().block_on(rules::fetched(place))?;
+    if is_embedded { rules::merged(&known, stated) } else { Ok(known) }
 }
 
 impl Ingest {
@@ -66,24 +85,33 @@ impl Ingest {
         let variables =
             std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
         let (surroundings, spool) = (Surroundings::from_variables(&variables.collect()), Spool(self.spool));
+        let stated = Arc::new(rules::stated(&place)?);
         let (streams, paths): (Vec<_>, Vec<_>) = self.paths.into_iter().partition(|path| path.as_os_str() == "-");
         if (self.live && !paths.is_empty()) || (self.watch && !streams.is_empty()) {
             return Err(ProblemKind::BadInput.because("--live reads only standard input, and --watch only paths"));
         } else if self.live {
             let stop = signals::stop_token();
+            // A reporter must not wait for a destination that is down, which redacts again in any case.
+            let impatient = Place { timeout: place.timeout.min(RULES_PATIENCE), ..place.clone() };
+            let rules = publishers_rules(&impatient, &self.kafka, &stated).unwrap_or_else(|_| stated.clone());
             return follow_live(
                 &self.labels,
                 &surroundings,
+                rules,
                 &spool,
                 || stop.is_cancelled(),
-                move || connect(&place, &self.kafka),
+                move || connect(&place, &self.kafka, &stated),
             );
         }
-        let destination = connect(&place, &self.kafka)?;
+        let destination = connect(&place, &self.kafka, &stated)?;
         if self.spooled {
             return spool.send(&destination).map(show);
         }
+        let has_lake = matches!(destination, Destination::Lake { .. } | Destination::Kafka { lake: Some(_), .. });
         let mut importer = Importer::new(destination.upload(), self.labels, surroundings, self.limits);
+        if !has_lake {
+            importer.set_rules(publishers_rules(&place, &self.kafka, &stated)?);
+        }
         importer.show_progress(|progress| eprintln!("{}", print::inert(progress)));
         if self.watch {
             return watch(&mut importer, &paths);

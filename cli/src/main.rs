@@ -6,6 +6,9 @@ mod ingest;
 mod kafka;
 mod place;
 mod print;
+mod purge;
+mod redact;
+mod rules;
 mod serve;
 mod signals;
 
@@ -78,6 +81,12 @@ enum Command {
     /// Write out all that the filters choose
     #[command(after_help = "Example: testlake export --format native -o lake.ndjson")]
     Export(ask::Export),
+    /// Show what a file would lose, and by which rule; nothing is stored
+    #[command(after_help = "Example: testlake redact junit.xml --project shop")]
+    Redact(redact::Redact),
+    /// Remove a leaked value, a run or a project from the lake, for good
+    #[command(after_help = "Example: testlake purge --value - < leaked.txt")]
+    Purge(purge::Purge),
 }
 
 fn main() -> ExitCode {
@@ -88,7 +97,7 @@ fn main() -> ExitCode {
     {
         place.server = None;
     }
-    if let Some((_, given)) = matches.subcommand().filter(|(name, _)| *name != "ingest") {
+    if let Some((_, given)) = matches.subcommand().filter(|(name, _)| !["ingest", "redact"].contains(name)) {
         tell_inherited_filters(given);
     }
     let log = EnvFilter::try_from_env("TESTLAKE_LOG").unwrap_or_else(|_| "warn,testlake=info".into());
@@ -126,6 +135,8 @@ fn tell_inherited_filters(given: &ArgMatches) {
 async fn run(command: Command, place: Place) -> Result<Vec<Problem>, Problem> {
     match command {
         Command::Ingest(ingest) => return blocking(move || ingest.run(place)).await,
+        Command::Redact(redact) => return blocking(move || redact.run(&place)).await,
+        Command::Purge(purge) => purge.run(&place).await,
         Command::Demo(demo) => demo.run(place).await,
         Command::Serve(serve) => serve.run(&place).await,
         Command::Search { search, list } => list.run(Question::Search(search), &place).await,

@@ -1,6 +1,7 @@
 //! The lake or the server that a command works on.
 
 use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use testlake_ingest::GatewayClient;
@@ -18,6 +19,9 @@ pub(crate) struct Place {
     /// A `testlake serve`, in place of the lake
     #[arg(long, global = true, env = "TESTLAKE_SERVER", hide_env_values = true, value_name = "URL")]
     pub(crate) server: Option<String>,
+    /// The settings file, which holds the redaction rules [default: testlake.toml]
+    #[arg(long, global = true, env = "TESTLAKE_CONFIG", value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
     /// How long to wait for a broker, store or server that does not answer
     #[arg(long, global = true, env = "TESTLAKE_TIMEOUT", default_value = "30s", value_parser = humantime::parse_duration)]
     pub(crate) timeout: Duration,
@@ -29,13 +33,21 @@ impl Place {
         self.lake.as_deref().filter(|lake| !lake.is_empty())
     }
 
+    /// Whether it is a folder that nothing has been stored in.
+    pub(crate) fn names_no_lake_yet(&self) -> bool {
+        let location = self.named_lake().unwrap_or(DEFAULT_LAKE);
+        self.server.as_deref().is_none_or(str::is_empty) && !location.contains("://") && !Path::new(location).exists()
+    }
+
     pub(crate) async fn open_lake(&self) -> Result<Lake, Problem> {
         let location = self.named_lake().unwrap_or(DEFAULT_LAKE);
         // A mistyped path can name a folder of other things, which must not answer as an empty lake.
         let names: Vec<_> =
             std::fs::read_dir(location).into_iter().flatten().flatten().map(|entry| entry.file_name()).collect();
         let is_visible = |name: &OsString| !name.as_encoded_bytes().starts_with(b".");
-        if names.iter().any(is_visible) && !names.iter().any(|name| name == "evidence" || name == "captures") {
+        if names.iter().any(is_visible)
+            && !names.iter().any(|name| ["evidence", "captures", "rules"].iter().any(|ours| name == ours))
+        {
             return Err(ProblemKind::BadInput.because(format!("there is no lake at {location}: it holds other files")));
         }
         Ok(Lake::open(Store::open(location, self.timeout)?).await?)

@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::kafka::Kafka;
 use crate::place::Place;
-use crate::{blocking, ingest, signals};
+use crate::{blocking, ingest, rules, signals};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Role {
@@ -67,8 +67,9 @@ pub(crate) struct Serve {
 
 impl Serve {
     pub(crate) async fn run(self, place: &Place) -> Result<(), Problem> {
-        let listener = self.listen.bind().await?;
+        let (stated, listener) = (rules::stated(place)?, self.listen.bind().await?);
         let (lake, metrics) = (place.open_or_create_lake().await?, Metrics::default());
+        rules::adopt(&lake, &stated).await?;
         let has = |role: Role| self.roles.contains(&role);
         let (destination, processor) = match self.kafka.config()?.filter(|_| has(Role::Gateway) || has(Role::Processor))
         {

@@ -1,4 +1,4 @@
-//! `POST /v1/events` and `POST /v1/reports`. A success means that the events are durable.
+//! `POST /v1/events` and `POST /v1/reports`, where a success means that the events are durable; and `GET /v1/rules`.
 
 use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -7,7 +7,8 @@ use axum::body::{Body, Bytes};
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::http::{HeaderMap, header};
-use axum::routing::post;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
 use axum::{Json, Router};
 use futures::TryStreamExt;
 use testlake_proto::{Batch, Problem, ProblemKind};
@@ -15,27 +16,31 @@ use testlake_redact::{Recall, Redactor};
 use tokio::sync::Semaphore;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use crate::import::hash;
 use crate::{Destination, Importer, Labels, Limits, Summary, Surroundings, formats};
 
 /// Room for the largest capture, in base64.
 const MAX_EVENTS_BYTES: usize = 400 << 20;
-const REDACTORS: usize = 8;
 /// Further requests wait, unread.
 const CONCURRENT_REQUESTS: usize = 64;
 
 struct Gateway {
     destination: Destination,
     limits: Limits,
-    /// A run always meets the same one, which remembers the secrets of its earlier fragments.
-    redactors: [Mutex<Redactor>; REDACTORS],
+    /// Its siblings do the work, and share its memory of each run's secrets.
+    redactor: Redactor,
+    idle_redactors: Mutex<Vec<Redactor>>,
     admission: Semaphore,
 }
 
 pub fn gateway_routes(destination: Destination, limits: Limits) -> Router {
-    let redactors = std::array::from_fn(|_| Mutex::new(Redactor::new(Recall::LiveRuns)));
-    let gateway = Gateway { destination, limits, redactors, admission: Semaphore::new(CONCURRENT_REQUESTS) };
-    Router::new().route("/v1/events", post(events)).route("/v1/reports", post(reports)).with_state(Arc::new(gateway))
+    let (redactor, idle_redactors) = (Redactor::new(Recall::LiveRuns), Mutex::default());
+    let gateway =
+        Gateway { destination, limits, redactor, idle_redactors, admission: Semaphore::new(CONCURRENT_REQUESTS) };
+    Router::new()
+        .route("/v1/events", post(events))
+        .route("/v1/reports", post(reports))
+        .route("/v1/rules", get(rules))
+        .with_state(Arc::new(gateway))
 }
 
 async fn events(State(gateway): State<Arc<Gateway>>, headers: HeaderMap, body: Body) -> Result<Json<Summary>, Problem> {
@@ -51,13 +56,16 @@ async fn events(State(gateway): State<Arc<Gateway>>, headers: HeaderMap, body: B
     let gateway = gateway.clone();
     blocking(move || {
         let (mut summary, mut upload) = (Summary::default(), gateway.destination.upload());
+        let idle = || gateway.idle_redactors.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut redactor = idle().pop().unwrap_or_else(|| gateway.redactor.sibling());
+        upload.refresh_rules(&mut redactor)?;
         // All are read before any is sent, so a refusal means that nothing was stored.
         for batch in decode(body, is_protobuf).map_err(|cause| ProblemKind::BadInput.because(cause))? {
-            let shard = batch.run.as_ref().map_or(0, |run| hash(&[&run.id]) as usize % REDACTORS);
-            let batch = gateway.redactors[shard].lock().unwrap_or_else(PoisonError::into_inner).redact(batch);
+            let batch = redactor.redact(batch);
             summary.count(&batch);
             upload.send(batch)?;
         }
+        idle().push(redactor);
         summary.duplicates = upload.flush()?;
         Ok(summary)
     })
@@ -99,6 +107,14 @@ async fn reports(
         Err(first.kind.because(details.join("\n")))
     })
     .await
+}
+
+async fn rules(State(gateway): State<Arc<Gateway>>) -> Result<Response, Problem> {
+    let rules = match &gateway.destination {
+        Destination::Lake { lake, .. } | Destination::Kafka { lake: Some(lake), .. } => lake.rules().await?,
+        _ => Arc::default(),
+    };
+    Ok(Json(rules.written()).into_response())
 }
 
 async fn blocking(work: impl FnOnce() -> Result<Summary, Problem> + Send + 'static) -> Result<Json<Summary>, Problem> {

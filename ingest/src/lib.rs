@@ -12,6 +12,7 @@ mod send;
 mod spool;
 mod summary;
 
+pub use formats::holds_reports;
 pub use gateway::gateway_routes;
 pub use import::{Importer, Limits};
 pub use labels::{Labels, Surroundings};

@@ -2,6 +2,7 @@
 //! slow or down never holds up the tests.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -9,7 +10,7 @@ use std::{fs, io};
 
 use prost::Message;
 use testlake_proto::{Batch, Problem, ProblemKind, Run, Timestamp};
-use testlake_redact::{Recall, Redacted, Redactor};
+use testlake_redact::{Recall, Redacted, Redactor, Rulebook};
 use tokio::runtime::Handle;
 use uuid::Uuid;
 
@@ -20,6 +21,9 @@ use crate::{Destination, Labels, Spool, Surroundings};
 /// How long events gather before they are spooled and sent.
 const WINDOW: Duration = Duration::from_millis(500);
 const WINDOW_BYTES: usize = 16 << 20;
+/// Further behind than this, the child stops reading images that show no sign of a secret: the runner will not wait.
+const MAX_LAG: Duration = Duration::from_secs(3);
+const LINES_AHEAD: usize = 256;
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
 /// How long the end of a run waits for its destination.
 const LAST_CHANCE: Duration = Duration::from_secs(5);
@@ -29,6 +33,7 @@ const LAST_CHANCE: Duration = Duration::from_secs(5);
 pub fn follow_live(
     labels: &Labels,
     surroundings: &Surroundings,
+    rules: Arc<Rulebook>,
     spool: &Spool,
     should_stop: impl Fn() -> bool,
     connect: impl Fn() -> Result<Destination, Problem> + Send + 'static,
@@ -43,13 +48,17 @@ pub fn follow_live(
     });
 
     let mut stream = Stream::new(labels, surroundings);
+    stream.redactor.set_rules(rules);
     let (lines, mut failures) = (read_lines(), Vec::new());
     let mut is_open = true;
     while is_open {
         let (deadline, mut window) = (Instant::now() + WINDOW, Vec::new());
         while is_open && window.len() < WINDOW_BYTES && Instant::now() < deadline {
             let batch = match lines.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
-                Ok(line) => line.and_then(|batch| stream.take(batch)).map_err(|failure| failures.push(failure)).ok(),
+                Ok((read_at, line)) => {
+                    stream.redactor.set_hurried(read_at.elapsed() > MAX_LAG);
+                    line.and_then(|batch| stream.take(batch)).map_err(|failure| failures.push(failure)).ok()
+                }
                 Err(RecvTimeoutError::Timeout) if !should_stop() => None,
                 Err(_) => {
                     is_open = false;
@@ -108,8 +117,8 @@ fn keep_sending(
     }
 }
 
-fn read_lines() -> Receiver<Result<Batch, Problem>> {
-    let (batches, received) = mpsc::sync_channel(16);
+fn read_lines() -> Receiver<(Instant, Result<Batch, Problem>)> {
+    let (batches, received) = mpsc::sync_channel(LINES_AHEAD);
     thread::spawn(move || {
         let (mut input, mut text) = (Input::new(io::stdin().lock()), Vec::new());
         let refused = |cause: String| ProblemKind::BadInput.because(format!("standard input: {cause}"));
@@ -118,7 +127,7 @@ fn read_lines() -> Receiver<Result<Batch, Problem>> {
             let batch = line
                 .map_err(|cause| cause.to_string())
                 .and_then(|number| parse_native(&text).map_err(|cause| format!("line {number}: {cause}")));
-            if batches.send(batch.map_err(refused)).is_err() || is_unreadable {
+            if batches.send((Instant::now(), batch.map_err(refused))).is_err() || is_unreadable {
                 break;
             }
         }

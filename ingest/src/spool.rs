@@ -21,7 +21,10 @@ impl Spool {
     pub fn send(&self, destination: &Destination) -> Result<Summary, Problem> {
         let (mut summary, mut upload, mut redactor) =
             (Summary::default(), destination.upload(), Redactor::new(Recall::Nothing));
+        // The child that spooled them has read the images that it had time for.
+        redactor.set_hurried(true);
         for paths in self.files().chunks(16) {
+            upload.refresh_rules(&mut redactor)?;
             for path in paths {
                 // Another process may just have sent it.
                 let Ok(file) = File::open(path) else { continue };

@@ -39,7 +39,8 @@ impl Summary {
     pub(crate) fn count(&mut self, batch: &Redacted) {
         let run = batch.run();
         self.runs.insert(crate::import::hash(&[&run.project, &run.package, &run.id]));
-        for attempt in batch.attempts() {
+        let firsts = || batch.attempts().iter().filter(|attempt| attempt.revision == 0);
+        for attempt in firsts() {
             self.steps += attempt.steps.len() as u64;
             let Some(result) = &attempt.result else { continue };
             self.attempts += 1;
@@ -49,7 +50,7 @@ impl Summary {
                 _ => self.failed += 1,
             }
         }
-        for capture in batch.captures() {
+        for capture in firsts().flat_map(|attempt| &attempt.captures) {
             self.captures += 1;
             if !capture.withheld.is_empty() {
                 *self.withheld.entry(capture.withheld.clone()).or_default() += 1;

@@ -40,8 +40,8 @@ pub(crate) async fn read_latest(store: &Store) -> Result<Snapshot, LakeError> {
         Some(version) => Some(version),
         // Listing also tells a missing bucket from an empty lake.
         None => {
-            let paths = store.list(&log::folder()).await?;
-            paths.iter().filter_map(|path| path.filename()?.strip_suffix(SUFFIX)?.parse().ok()).max()
+            let objects = store.list(&log::folder()).await?;
+            objects.iter().filter_map(|object| object.location.filename()?.strip_suffix(SUFFIX)?.parse().ok()).max()
         }
     };
     let mut snapshot = Snapshot::default();

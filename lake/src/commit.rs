@@ -1,24 +1,22 @@
 //! The commit loop: catch up, check the offsets, drop duplicates, write files, and claim the next version.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::sync::Arc;
 
-use bytes::Bytes;
 use foldhash::HashMap;
-use futures::{StreamExt, TryStreamExt};
 use testlake_proto::Timestamp;
+use testlake_redact::Blob;
 
+use crate::captures::Address;
+use crate::change::{Change, addresses};
 use crate::duplicates::{self, Fate, Keyed};
 use crate::files::{self, Draft};
 use crate::keys::{self, Keys, Scope};
-use crate::log::{self, Action, Add, Txn};
+use crate::log::Txn;
 use crate::rows::Group;
+use crate::seals::Seals;
 use crate::seen::Seen;
-use crate::{Kind, Lake, LakeError, Metrics, Rows, checkpoint};
-
-const CONCURRENT_WRITES: usize = 8;
-/// How often a version is claimed while the store neither takes the commit nor shows another's.
-const MAX_CLAIMS: usize = 3;
+use crate::{DataFile, Kind, Lake, LakeError, Metrics, Rows, Snapshot};
 
 /// The stretch of a Kafka partition that a commit's rows came from.
 #[derive(Clone, Debug)]
@@ -58,13 +56,11 @@ impl Committer {
         }
         let with_keys = |(part, group): (usize, Group)| Keyed { part, keys: Keys::of(group.kind, &group.rows), group };
         let keyed = tokio::task::spawn_blocking(move || groups.into_iter().map(with_keys).collect::<Vec<_>>());
-        // Before any row refers to them.
-        self.lake.write_captures(blobs).await?;
         let mut groups = keyed.await.map_err(LakeError::encoding)?;
 
-        let fates = self.commit_fresh_rows(&mut groups, advances).await?;
+        let fates = self.commit_fresh_rows(&mut groups, &blobs, advances).await?;
         for (Keyed { part, group, .. }, fates) in groups.iter().zip(fates) {
-            let duplicates = fates.iter().filter(|fate| **fate == Fate::Duplicate).count() as u64;
+            let duplicates = fates.iter().filter(|fate| !fate.is_stored()).count() as u64;
             let stored = fates.len() as u64 - duplicates;
             if group.kind == Kind::Reject {
                 self.metrics.rejected.inc_by(stored);
@@ -82,105 +78,138 @@ impl Committer {
     async fn commit_fresh_rows(
         &mut self,
         groups: &mut [Keyed],
+        blobs: &[Blob],
         advances: &[Advance],
     ) -> Result<Vec<Vec<Fate>>, LakeError> {
-        let (mut written_for, mut written) = (Vec::new(), Vec::new());
+        let (mut written_for, mut change) = (None, Change::default());
         loop {
             let stretches = groups.iter().flat_map(|keyed| &keyed.keys.stretches);
             let scopes: BTreeSet<Scope> = stretches.flat_map(|stretch| [stretch.scope, stretch.run_scope]).collect();
             let snapshot = self.lake.snapshot().await?;
             if let Some(moved) = advances.iter().find(|advance| snapshot.offset(&advance.partition) != advance.from) {
-                self.discard(&written).await;
+                change.discard(&self.lake).await;
                 return Err(LakeError::Fenced(moved.partition.clone()));
             }
-            self.seen.catch_up(&self.lake.store, &snapshot, &scopes).await?;
-            let version = snapshot.commits;
-            drop(snapshot);
+            match self.seen.catch_up(&self.lake.store, &snapshot, &scopes).await {
+                Err(LakeError::Missing(path)) if !self.lake.snapshot().await?.holds(&path) => continue,
+                outcome => outcome?,
+            }
             if duplicates::send_home(&self.seen, groups).map_err(LakeError::encoding)? {
-                written_for.clear();
+                written_for = None;
                 continue;
             }
 
-            let mut added = HashMap::default();
+            let (revisions, mut added) = (duplicates::revisions(&self.seen, groups), HashMap::default());
             let fates: Vec<Vec<Fate>> =
-                groups.iter().map(|keyed| duplicates::judge(&self.seen, keyed, &mut added)).collect();
+                groups.iter().map(|keyed| duplicates::judge(&self.seen, &revisions, keyed, &mut added)).collect();
+            let (version, is_revising) = (snapshot.commits, !revisions.0.is_empty());
             // Another writer's commit seldom changes which rows are fresh, so the files usually stand.
-            if fates != written_for {
-                self.discard(&written).await;
-                written = self.write_files(groups, &fates).await?;
-                written_for = fates;
+            let basis = Some((fates.clone(), snapshot.sweeps()));
+            if basis != written_for || is_revising {
+                std::mem::take(&mut change).discard(&self.lake).await;
+                written_for = None;
+                match self.remove_revised(&snapshot, &revisions, &mut change).await {
+                    Err(LakeError::Missing(path)) if !self.lake.snapshot().await?.holds(&path) => continue,
+                    outcome => outcome?,
+                }
+                self.write_fresh(groups, &fates, blobs, &mut change).await?;
+                written_for = basis;
             }
-            if written.is_empty() && advances.is_empty() {
-                self.seen.trim(&scopes);
-                return Ok(written_for);
-            }
+            // While it is held, taking in a commit copies it.
+            drop(snapshot);
 
-            let actions = actions(version, &written, advances);
-            if self.claim(version, log::encode(&actions)?.into()).await? {
+            let txns: Vec<Txn> =
+                advances.iter().map(|advance| Txn { app_id: advance.partition.clone(), version: advance.to }).collect();
+            if !change.is_empty() || !txns.is_empty() {
+                if !change.commit(&self.lake, version, txns).await? {
+                    continue;
+                }
                 self.seen.advance(&scopes, version + 1, added);
                 groups.iter().flat_map(|keyed| &keyed.keys.stretches).for_each(|stretch| self.seen.note_home(stretch));
-                self.seen.trim(&scopes);
-                let snapshot = self.lake.learn(version, actions).await?;
-                if version > 0
-                    && version.is_multiple_of(checkpoint::COMMITS_BETWEEN)
-                    && let Err(error) = checkpoint::write(&self.lake.store, &snapshot).await
-                {
-                    tracing::warn!(%error, "no checkpoint was written; the commit itself is stored");
-                }
-                return Ok(written_for);
             }
-            // Rivals that retry in step would meet again.
-            tokio::time::sleep(Duration::from_micros(fastrand::u64(..5000))).await;
+            self.seen.trim(&scopes);
+            if is_revising {
+                self.seen.forget(&scopes);
+            }
+            self.delete_replaced(change).await;
+            return Ok(fates);
         }
     }
 
-    async fn write_files(&self, groups: &[Keyed], fates: &[Vec<Fate>]) -> Result<Vec<Add>, LakeError> {
-        let mut drafts: BTreeMap<(Kind, i32), Draft> = BTreeMap::new();
+    async fn write_fresh(
+        &self,
+        groups: &[Keyed],
+        fates: &[Vec<Fate>],
+        blobs: &[Blob],
+        change: &mut Change,
+    ) -> Result<(), LakeError> {
+        let (mut drafts, mut needed) = (BTreeMap::new(), BTreeSet::new());
         for (Keyed { group, keys, .. }, fates) in groups.iter().zip(fates) {
             for wanted in [Fate::Stored, Fate::Further].into_iter().filter(|wanted| fates.contains(wanted)) {
-                let (kind, rows) = duplicates::rows_with_fate(group, fates, wanted).map_err(LakeError::encoding)?;
-                let draft = drafts.entry((kind, group.day)).or_default();
+                let ((kind, rows), day) =
+                    (duplicates::rows_with_fate(group, fates, wanted).map_err(LakeError::encoding)?, group.day);
+                let draft = drafts.entry((kind, day)).or_insert_with(|| Draft {
+                    kind,
+                    day,
+                    batches: Vec::new(),
+                    tags: BTreeSet::new(),
+                });
                 draft.batches.push(rows);
                 let stretches = keys.stretches.iter().filter(|stretch| fates[stretch.rows.clone()].contains(&wanted));
                 draft.tags.extend(stretches.flat_map(|stretch| [stretch.scope, stretch.run_scope]).map(keys::tag));
             }
-        }
-        let writes: Vec<_> =
-            drafts.into_iter().map(|((kind, day), draft)| files::write(&self.lake.store, kind, day, draft)).collect();
-        futures::stream::iter(writes).buffered(CONCURRENT_WRITES).try_collect().await
-    }
-
-    /// Whether `commit` became this version. After an error that is unknown, so its files must stay.
-    async fn claim(&self, version: u64, commit: Bytes) -> Result<bool, LakeError> {
-        let (store, path) = (&self.lake.store, log::commit_path(version));
-        for _ in 0..MAX_CLAIMS {
-            let created = store.create(&path, commit.clone()).await;
-            if matches!(created, Ok(true)) {
-                return Ok(true);
+            if group.kind == Kind::Capture {
+                for (address, fate) in addresses(&group.rows).zip(fates) {
+                    match fate {
+                        Fate::Stored | Fate::Further => needed.extend(address),
+                        // A publisher may have put it in the lake again itself.
+                        Fate::Sealed => change.released.extend(address),
+                        Fate::Duplicate => {}
+                    }
+                }
             }
-            // A retried request can be refused because of its own first try, and a refusal can mean nothing landed.
-            if let Some(winner) = store.read(&path).await? {
-                return Ok(winner == commit);
+        }
+        let blobs = blobs.iter().filter(|blob| needed.contains(&Address::of(blob.project(), blob.digest())));
+        self.lake.write_captures(blobs.cloned().collect()).await?;
+        change.write(&self.lake, drafts.into_values()).await
+    }
+
+    /// Rewrites the files that hold an earlier form of a revised row, and seals its position.
+    async fn remove_revised(
+        &self,
+        snapshot: &Snapshot,
+        revisions: &Seals,
+        change: &mut Change,
+    ) -> Result<(), LakeError> {
+        let Some(seals) = revisions.draft()? else { return Ok(()) };
+        let may_be_revised = |file: &&Arc<DataFile>| {
+            matches!(file.kind, Kind::Attempt | Kind::OpenAttempt | Kind::Step | Kind::Capture)
+                && seals.tags.iter().any(|tag| file.may_hold(*tag))
+        };
+        for file in snapshot.files().filter(may_be_revised).collect::<Vec<_>>() {
+            let (mut kept, mut has_changed) = (Vec::new(), false);
+            for rows in files::read(&self.lake.store, file, None).await? {
+                let Keys { stretches, rows: positions, .. } = Keys::positions(file.kind, &rows);
+                let scoped = stretches.iter().flat_map(|stretch| {
+                    positions[stretch.rows.clone()].iter().map(|position| (stretch.scope, *position))
+                });
+                let revised: Vec<bool> =
+                    scoped.map(|(scope, position)| revisions.get(scope, position).is_some()).collect();
+                has_changed |= revised.contains(&true);
+                kept.push(change.without(file.kind, &rows, &revised)?);
             }
-            created?;
+            if has_changed {
+                change.replace(&self.lake, file, kept).await?;
+            }
         }
-        Err(store.unavailable(&std::io::Error::other(format!("it refuses to create {path}, which does not exist"))))
+        change.write(&self.lake, [seals]).await
     }
 
-    async fn discard(&self, unused: &[Add]) {
-        for add in unused {
-            self.lake.store.discard(&files::path_of(add)).await;
+    /// The commit is stored whatever happens here.
+    async fn delete_replaced(&self, change: Change) {
+        let deleted = change.delete_removed(&self.lake).await;
+        if let Err(error) = deleted.and(self.lake.release_captures(change.released).await) {
+            tracing::warn!(%error, "a replaced file that holds a secret may remain; `testlake purge --value` deletes it");
         }
     }
-}
-
-fn actions(version: u64, files: &[Add], advances: &[Advance]) -> Vec<Action> {
-    let mut actions = vec![Action::commit_info()];
-    if version == 0 {
-        actions.extend(Action::new_table());
-    }
-    let txns = advances.iter().map(|advance| Txn { app_id: advance.partition.clone(), version: advance.to });
-    actions.extend(txns.map(|txn| Action { txn: Some(txn), ..Action::default() }));
-    actions.extend(files.iter().map(|add| Action { add: Some(add.clone()), ..Action::default() }));
-    actions
 }

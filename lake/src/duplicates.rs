@@ -1,5 +1,6 @@
 //! Which rows of a commit are new to the lake.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray};
@@ -8,17 +9,26 @@ use arrow::error::ArrowError;
 use foldhash::{HashMap, HashSet};
 
 use crate::Kind;
-use crate::keys::{Key, Keys, Scope};
+use crate::keys::{Key, Keys, Scope, Stretch};
 use crate::rows::Group;
+use crate::seals::Seals;
 use crate::seen::Seen;
 
 /// What happens to one row.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Fate {
     Duplicate,
+    /// Purged or revised before, so what it holds must not reach the store.
+    Sealed,
     Stored,
     /// Stored, though its run or attempt already has a different row.
     Further,
+}
+
+impl Fate {
+    pub(crate) fn is_stored(self) -> bool {
+        matches!(self, Self::Stored | Self::Further)
+    }
 }
 
 pub(crate) struct Keyed {
@@ -57,19 +67,54 @@ pub(crate) fn send_home(seen: &Seen, groups: &mut [Keyed]) -> Result<bool, Arrow
     Ok(has_moved)
 }
 
+/// The positions that the commit's revisions take, each with the latest that no stored seal keeps out.
+pub(crate) fn revisions(seen: &Seen, groups: &[Keyed]) -> Seals {
+    let mut revisions = Seals::default();
+    for Keyed { group, .. } in groups.iter().filter(|keyed| keyed.group.revision > 0) {
+        let positions = Keys::positions(group.kind, &group.rows);
+        for stretch in positions.stretches.iter().filter(|stretch| !is_purged(seen, stretch)) {
+            let open = positions.rows[stretch.rows.clone()]
+                .iter()
+                .filter(|position| seen.seal(stretch.scope, **position) < Some(group.revision));
+            open.for_each(|position| revisions.add(stretch.scope, *position, group.revision));
+        }
+    }
+    revisions
+}
+
+fn is_purged(seen: &Seen, stretch: &Stretch) -> bool {
+    seen.seal(stretch.run_scope, stretch.run_key).is_some()
+        || stretch.home.as_ref().is_some_and(|(report, _)| seen.seal(stretch.scope, *report).is_some())
+}
+
 /// Also notes in `added` the keys that the commit will add.
 pub(crate) fn judge(
     seen: &Seen,
+    revisions: &Seals,
     Keyed { group, keys, .. }: &Keyed,
     added: &mut HashMap<Scope, HashSet<Key>>,
 ) -> Vec<Fate> {
     let mut fates = vec![Fate::Stored; group.rows.num_rows()];
+    let positions = LazyCell::new(|| Keys::positions(group.kind, &group.rows).rows);
     for stretch in &keys.stretches {
-        let (stored, adding) = (seen.keys(stretch.scope), added.entry(stretch.scope).or_default());
+        if is_purged(seen, stretch) {
+            fates[stretch.rows.clone()].fill(Fate::Sealed);
+            continue;
+        }
+        let may_be_sealed = seen.has_seals(stretch.scope) || !revisions.0.is_empty();
+        // A revision can have the key of the row that it replaces.
+        let (stored, salt) = (seen.keys(stretch.scope).filter(|_| group.revision == 0), Key::from(group.revision));
+        let adding = added.entry(stretch.scope).or_default();
         adding.reserve(stretch.rows.len());
-        let mut is_new = |key: Key| !stored.is_some_and(|stored| stored.contains(&key)) && adding.insert(key);
+        let mut is_new = |key: Key| !stored.is_some_and(|stored| stored.contains(&key)) && adding.insert(key ^ salt);
+        let is_sealed = |position| {
+            seen.seal(stretch.scope, position) >= Some(group.revision)
+                || revisions.get(stretch.scope, position) > Some(group.revision)
+        };
         for row in stretch.rows.clone() {
-            if !is_new(keys.rows[row]) {
+            if may_be_sealed && is_sealed(positions[row]) {
+                fates[row] = Fate::Sealed;
+            } else if !is_new(keys.rows[row]) {
                 fates[row] = Fate::Duplicate;
             } else if keys.identities.get(row).is_some_and(|identity| !is_new(*identity)) {
                 fates[row] = Fate::Further;
@@ -99,7 +144,7 @@ pub(crate) fn rows_with_fate(group: &Group, fates: &[Fate], wanted: Fate) -> Res
     }
 }
 
-fn with_column(rows: &RecordBatch, name: &str, column: ArrayRef) -> Result<RecordBatch, ArrowError> {
+pub(crate) fn with_column(rows: &RecordBatch, name: &str, column: ArrayRef) -> Result<RecordBatch, ArrowError> {
     let mut columns = rows.columns().to_vec();
     columns[rows.schema().index_of(name)?] = column;
     RecordBatch::try_new(rows.schema(), columns)

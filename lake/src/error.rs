@@ -18,6 +18,8 @@ pub enum LakeError {
     TooNew(String),
     #[error("{path} in the lake is damaged: {cause}")]
     Damaged { path: String, cause: String },
+    #[error("{0} is missing from the lake")]
+    Missing(object_store::path::Path),
     #[error("cannot encode rows: {0}")]
     Encoding(String),
 }
@@ -37,7 +39,9 @@ impl From<LakeError> for Problem {
         let kind = match error {
             LakeError::Location(_) => ProblemKind::BadInput,
             LakeError::Unavailable { .. } | LakeError::Fenced(_) => ProblemKind::Unavailable,
-            LakeError::TooNew(_) | LakeError::Damaged { .. } | LakeError::Encoding(_) => ProblemKind::Internal,
+            LakeError::TooNew(_) | LakeError::Missing(_) | LakeError::Damaged { .. } | LakeError::Encoding(_) => {
+                ProblemKind::Internal
+            }
         };
         kind.because(error)
     }

@@ -1,7 +1,6 @@
 //! The Parquet files of the table.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use bytes::Bytes;
@@ -15,7 +14,6 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use serde_json::json;
 use uuid::Uuid;
 
-use crate::keys::{self, Keys};
 use crate::log::{self, Add};
 use crate::snapshot::{RUNS_TAG, runs_tag_text};
 use crate::{DataFile, Kind, LakeError, Store};
@@ -24,8 +22,10 @@ use crate::{DataFile, Kind, LakeError, Store};
 const WITH_STATISTICS: [&str; 6] = ["project", "package", "run_id", "test_id", "status", "started_at"];
 
 /// The rows of a file that is still to be written.
-#[derive(Default)]
 pub(crate) struct Draft {
+    pub(crate) kind: Kind,
+    /// From 1970.
+    pub(crate) day: i32,
     pub(crate) batches: Vec<RecordBatch>,
     pub(crate) tags: BTreeSet<u32>,
 }
@@ -34,8 +34,8 @@ pub(crate) fn path_of(add: &Add) -> Path {
     Path::from(format!("{}/{}", log::TABLE_FOLDER, add.path))
 }
 
-pub(crate) async fn write(store: &Store, kind: Kind, day: i32, draft: Draft) -> Result<Add, LakeError> {
-    let Draft { batches, tags } = draft;
+pub(crate) async fn write(store: &Store, draft: Draft) -> Result<Add, LakeError> {
+    let Draft { kind, day, batches, tags } = draft;
     let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
     let encoded = tokio::task::spawn_blocking(move || encode(kind, &batches)).await;
     let content = encoded.map_err(LakeError::encoding)?.map_err(LakeError::encoding)?;
@@ -68,16 +68,22 @@ fn encode(kind: Kind, batches: &[RecordBatch]) -> Result<Vec<u8>, ParquetError> 
     parquet.into_inner()
 }
 
-pub(crate) async fn read_keys(store: Store, file: Arc<DataFile>) -> Result<(Kind, Vec<Keys>), LakeError> {
-    let content = store.read(&file.path).await?.ok_or_else(|| LakeError::damaged(&file.path, "it is missing"))?;
-    let kind = file.kind;
-    let keys = tokio::task::spawn_blocking(move || decode_keys(kind, content)).await;
-    let keys = keys.map_err(|cause| LakeError::damaged(&file.path, cause))?;
-    Ok((kind, keys.map_err(|cause| LakeError::damaged(&file.path, cause))?))
+/// These columns, or all.
+pub(crate) async fn read(
+    store: &Store,
+    file: &DataFile,
+    columns: Option<Vec<&'static str>>,
+) -> Result<Vec<RecordBatch>, LakeError> {
+    let content = store.read(&file.path).await?.ok_or_else(|| LakeError::Missing(file.path.clone()))?;
+    let batches = tokio::task::spawn_blocking(move || decode(content, columns)).await;
+    batches
+        .map_err(|cause| LakeError::damaged(&file.path, cause))?
+        .map_err(|cause| LakeError::damaged(&file.path, cause))
 }
 
-fn decode_keys(kind: Kind, content: Bytes) -> Result<Vec<Keys>, ParquetError> {
+fn decode(content: Bytes, columns: Option<Vec<&str>>) -> Result<Vec<RecordBatch>, ParquetError> {
     let reader = ParquetRecordBatchReaderBuilder::try_new(content)?;
-    let columns = ProjectionMask::columns(reader.parquet_schema(), keys::columns(kind));
-    reader.with_projection(columns).with_batch_size(8192).build()?.map(|rows| Ok(Keys::of(kind, &rows?))).collect()
+    let columns =
+        columns.map_or_else(ProjectionMask::all, |columns| ProjectionMask::columns(reader.parquet_schema(), columns));
+    reader.with_projection(columns).with_batch_size(8192).build()?.map(|rows| Ok(rows?)).collect()
 }

@@ -53,10 +53,20 @@ fn distinguishing(kind: Kind) -> [&'static [&'static str]; 2] {
         ],
         Kind::Attempt => [&ATTEMPT, &["status", "reason", "duration_ms", "error"]],
         Kind::OpenAttempt => [&ATTEMPT, &["error", "active_at"]],
-        Kind::Step => [&ATTEMPT, &["step_index", "type", "label", "status", "duration_ms"]],
+        Kind::Step => [&ATTEMPT, &["step_index", "type", "status", "duration_ms"]],
         Kind::Capture => [&ATTEMPT, &["step_index", "capture_kind", "phase", "name", "digest"]],
         // Offsets alone keep these from repeating.
-        Kind::Reject => [&[], &[]],
+        Kind::Reject | Kind::Seal => [&[], &[]],
+    }
+}
+
+/// The columns that say where a row belongs in its source, whatever it holds.
+fn position(kind: Kind) -> [&'static [&'static str]; 2] {
+    match kind {
+        Kind::Run | Kind::RunUpdate => [&["batch", "batches", "cut_off", "live", "finished_at"], &[]],
+        Kind::Step => [&ATTEMPT, &["step_index"]],
+        Kind::Capture => [&ATTEMPT, &["step_index", "capture_kind", "phase", "name"]],
+        _ => [&ATTEMPT, &[]],
     }
 }
 
@@ -68,11 +78,24 @@ pub(crate) fn columns(kind: Kind) -> Vec<&'static str> {
 
 impl Keys {
     pub(crate) fn of(kind: Kind, rows: &RecordBatch) -> Self {
+        Self::by(kind, rows, distinguishing(kind))
+    }
+
+    /// With each row's position as its key.
+    pub(crate) fn positions(kind: Kind, rows: &RecordBatch) -> Self {
+        Self::by(kind, rows, position(kind))
+    }
+
+    pub(crate) fn tags(&self) -> impl Iterator<Item = u32> {
+        self.stretches.iter().flat_map(|stretch| [stretch.scope, stretch.run_scope]).map(tag)
+    }
+
+    fn by(kind: Kind, rows: &RecordBatch, columns: [&[&str]; 2]) -> Self {
         let mut keys = Self::default();
-        if kind == Kind::Reject {
+        if matches!(kind, Kind::Reject | Kind::Seal) {
             return keys;
         }
-        let [identity, content] = distinguishing(kind).map(|names| cells(rows, names));
+        let [identity, content] = columns.map(|names| cells(rows, names));
         let place = PLACE.map(|name| rows.column_by_name(name).and_then(|column| column.as_string_opt::<i32>()));
         let place_of = |row| {
             place.map(|column| column.filter(|column| column.is_valid(row)).map_or("", |column| column.value(row)))

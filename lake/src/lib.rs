@@ -5,6 +5,7 @@
 //! stored once.
 
 mod captures;
+mod change;
 mod checkpoint;
 mod commit;
 mod duplicates;
@@ -13,8 +14,11 @@ mod files;
 mod keys;
 mod log;
 mod metrics;
+mod purge;
 mod rows;
+mod rules;
 mod schema;
+mod seals;
 mod seen;
 mod snapshot;
 mod store;
@@ -25,6 +29,7 @@ pub use commit::{Advance, Committer, Tally};
 pub use error::LakeError;
 pub use keys::run_tag;
 pub use metrics::Metrics;
+pub use purge::{Extent, Purged, Target};
 pub use rows::{Reject, Rows, RowsBuilder};
 pub use schema::Kind;
 pub use snapshot::{DataFile, Snapshot};

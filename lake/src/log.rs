@@ -62,8 +62,17 @@ pub(crate) struct Add {
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct Remove {
     pub(crate) path: String,
+    deletion_timestamp: Option<i64>,
+    data_change: Option<bool>,
+}
+
+impl Remove {
+    pub(crate) fn of(add: &Add) -> Self {
+        Self { path: add.path.clone(), deletion_timestamp: Some(now_ms()), data_change: Some(true) }
+    }
 }
 
 impl Action {

@@ -13,7 +13,7 @@ use testlake_redact::{Blob, Redacted};
 
 use crate::schema::{self, Kind, Row, Source};
 
-const SECONDS_PER_DAY: i64 = 86_400;
+pub(crate) const SECONDS_PER_DAY: i64 = 86_400;
 const YEAR_2000: i64 = 946_684_800;
 
 /// A Kafka message that could not be read. It holds nothing of the content.
@@ -31,6 +31,8 @@ pub struct Reject {
 pub(crate) struct Group {
     pub(crate) kind: Kind,
     pub(crate) day: i32,
+    /// Above 0, they replace the rows in their positions.
+    pub(crate) revision: u64,
     pub(crate) rows: RecordBatch,
 }
 
@@ -43,7 +45,7 @@ pub struct Rows {
 
 #[derive(Default)]
 pub struct RowsBuilder {
-    groups: BTreeMap<(Kind, i32), Vec<Builder>>,
+    groups: BTreeMap<(Kind, i32, u64), Vec<Builder>>,
     blobs: Vec<Blob>,
     bytes: usize,
     nothing: Nothing,
@@ -110,17 +112,27 @@ impl RowsBuilder {
     /// Takes what was added, and leaves the builder empty.
     pub fn finish(&mut self) -> Rows {
         let Self { groups, blobs, .. } = std::mem::take(self);
-        let group = |((kind, day), builders): ((Kind, i32), Vec<Builder>)| {
+        let group = |((kind, day, revision), builders): ((Kind, i32, u64), Vec<Builder>)| {
             let columns = builders.into_iter().map(Builder::finish).collect();
-            Group { kind, day, rows: RecordBatch::try_new(kind.schema(), columns).expect("one list gives both") }
+            Group {
+                kind,
+                day,
+                revision,
+                rows: RecordBatch::try_new(kind.schema(), columns).expect("one list gives both"),
+            }
         };
         Rows { groups: groups.into_iter().map(group).collect(), blobs }
     }
 
     fn append(&mut self, kind: Kind, rows: &[Row<'_>]) {
-        for rows in rows.chunk_by(|one, next| one.day() == next.day()) {
+        for rows in rows.chunk_by(|one, next| (one.day(), one.attempt.revision) == (next.day(), next.attempt.revision))
+        {
             let new_builders = || kind.columns().into_iter().map(|(_, source)| Builder::new(source)).collect();
-            for builder in self.groups.entry((kind, rows[0].day())).or_insert_with(new_builders) {
+            for builder in self
+                .groups
+                .entry((kind, rows[0].day(), rows[0].attempt.revision.min(crate::seals::PURGED - 1)))
+                .or_insert_with(new_builders)
+            {
                 self.bytes += builder.append(rows);
             }
         }

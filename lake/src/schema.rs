@@ -22,6 +22,8 @@ pub enum Kind {
     Step,
     Capture,
     Reject,
+    /// What keeps a purged or revised row from coming back.
+    Seal,
 }
 
 /// All that one row can draw on. The parts that its kind does not use are empty.
@@ -151,14 +153,24 @@ const REJECT: &[Column] = &[
     ("size_bytes", Integer(|row| i64::try_from(row.reject.size_bytes).ok())),
     ("digest", Text(|row| &row.reject.digest)),
 ];
+/// No batch gives these rows; see [`crate::seals`].
+const SEAL: &[Column] = &[("seal", Text(|_| "")), ("revision", Integer(|_| None))];
 
 impl Kind {
-    pub const ALL: [Self; 7] =
-        [Self::Run, Self::RunUpdate, Self::Attempt, Self::OpenAttempt, Self::Step, Self::Capture, Self::Reject];
+    pub const ALL: [Self; 8] = [
+        Self::Run,
+        Self::RunUpdate,
+        Self::Attempt,
+        Self::OpenAttempt,
+        Self::Step,
+        Self::Capture,
+        Self::Reject,
+        Self::Seal,
+    ];
 
     /// The value of the partition column `kind`.
     pub fn name(self) -> &'static str {
-        ["run", "run_update", "attempt", "open_attempt", "step", "capture", "reject"][self as usize]
+        ["run", "run_update", "attempt", "open_attempt", "step", "capture", "reject", "seal"][self as usize]
     }
 
     pub fn from_name(name: &str) -> Option<Self> {
@@ -173,13 +185,14 @@ impl Kind {
             Self::Step => &[OF_RUN, OF_TEST, WHEN, STEP],
             Self::Capture => &[OF_RUN, OF_TEST, WHEN, CAPTURE],
             Self::Reject => &[REJECT],
+            Self::Seal => &[SEAL],
         };
         groups.concat()
     }
 
     /// The columns that this kind's files hold. The table's other columns read as null.
     pub fn schema(self) -> SchemaRef {
-        static SCHEMAS: LazyLock<[SchemaRef; 7]> = LazyLock::new(|| {
+        static SCHEMAS: LazyLock<[SchemaRef; 8]> = LazyLock::new(|| {
             Kind::ALL.map(|kind| {
                 let fields =
                     kind.columns().into_iter().map(|(name, source)| Field::new(name, source.data_type(), true));

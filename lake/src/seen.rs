@@ -6,6 +6,7 @@ use foldhash::{HashMap, HashSet};
 use futures::{StreamExt, TryStreamExt};
 
 use crate::keys::{self, Key, Keys, Scope, Stretch};
+use crate::seals::Seals;
 use crate::{Kind, LakeError, Snapshot, Store, files};
 
 /// About 50 MiB. The runs of the latest commit are kept even beyond it.
@@ -24,6 +25,7 @@ struct Known {
     keys: HashSet<Key>,
     /// The run of each report in this scope that named none.
     homes: HashMap<Key, String>,
+    seals: HashMap<Key, u64>,
     /// The keys are those of this many commits.
     commits: u64,
 }
@@ -31,6 +33,19 @@ struct Known {
 impl Seen {
     pub(crate) fn keys(&self, scope: Scope) -> Option<&HashSet<Key>> {
         self.scopes.get(&scope).map(|known| &known.keys)
+    }
+
+    pub(crate) fn has_seals(&self, scope: Scope) -> bool {
+        self.scopes.get(&scope).is_some_and(|known| !known.seals.is_empty())
+    }
+
+    /// The highest revision that is kept out of a position.
+    pub(crate) fn seal(&self, scope: Scope, position: Key) -> Option<u64> {
+        self.scopes.get(&scope)?.seals.get(&position).copied()
+    }
+
+    pub(crate) fn forget(&mut self, scopes: &BTreeSet<Scope>) {
+        self.scopes.retain(|scope, _| !scopes.contains(scope));
     }
 
     /// The run that a report which named none was first stored in.
@@ -59,17 +74,28 @@ impl Seen {
         let mut unread = Vec::new();
         for file in snapshot.files().filter(|file| file.kind != Kind::Reject) {
             if behind.iter().any(|(tag, commits)| file.version >= *commits && file.may_hold(*tag)) {
-                unread.push(files::read_keys(store.clone(), file.clone()));
+                let columns = (file.kind != Kind::Seal).then(|| keys::columns(file.kind));
+                unread.push(async move { Ok::<_, LakeError>((file.kind, files::read(store, file, columns).await?)) });
             }
         }
         let mut reads = futures::stream::iter(unread).buffer_unordered(CONCURRENT_READS);
         while let Some((kind, batches)) = reads.try_next().await? {
-            for keys in &batches {
-                self.add_stored(kind, keys, scopes);
+            if kind == Kind::Seal {
+                self.add_seals(Seals::read(&batches), scopes);
+            }
+            for rows in &batches {
+                self.add_stored(kind, &Keys::of(kind, rows), scopes);
             }
         }
         self.advance(scopes, snapshot.commits, HashMap::default());
         Ok(())
+    }
+
+    fn add_seals(&mut self, seals: Seals, scopes: &BTreeSet<Scope>) {
+        for ((scope, position), revision) in seals.0.into_iter().filter(|((scope, _), _)| scopes.contains(scope)) {
+            let sealed = self.scopes.entry(scope).or_default().seals.entry(position).or_default();
+            *sealed = revision.max(*sealed);
+        }
     }
 
     fn add_stored(&mut self, kind: Kind, keys: &Keys, scopes: &BTreeSet<Scope>) {
@@ -100,7 +126,7 @@ impl Seen {
 
     /// Forgets the runs that have been silent longest.
     pub(crate) fn trim(&mut self, in_use: &BTreeSet<Scope>) {
-        let size = |known: &Known| known.keys.len() + SCOPE_OVERHEAD;
+        let size = |known: &Known| known.keys.len() + known.seals.len() + SCOPE_OVERHEAD;
         let mut total: usize = self.scopes.values().map(size).sum();
         if total <= MAX_KEYS {
             return;

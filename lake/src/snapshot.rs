@@ -14,12 +14,15 @@ use crate::{Kind, LakeError};
 /// The tag of a file that lists the [`run_tag`](crate::run_tag)s of its rows: sorted, little-endian, in base64.
 pub(crate) const RUNS_TAG: &str = "testlake.runs";
 
+/// The Delta application whose version counts the sweeps of files that no commit names.
+pub(crate) const SWEEPS: &str = "testlake/sweeps";
+
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     /// How many commits it includes, which is also the number of the next.
     pub(crate) commits: u64,
     table: [Action; 2],
-    files: BTreeMap<String, Arc<DataFile>>,
+    files: BTreeMap<Path, Arc<DataFile>>,
     offsets: BTreeMap<String, i64>,
 }
 
@@ -34,7 +37,7 @@ pub struct DataFile {
     pub(crate) version: u64,
     /// `None` for a file that another engine wrote.
     runs: Option<Vec<u32>>,
-    add: Add,
+    pub(crate) add: Add,
 }
 
 impl DataFile {
@@ -43,17 +46,25 @@ impl DataFile {
         let (Some(kind), Ok(day)) = (Kind::from_name(partition("kind")), partition("day").parse()) else {
             return Err(LakeError::damaged(&add.path, "its kind or day is unknown"));
         };
-        let path = Path::from_url_path(format!("{}/{}", log::TABLE_FOLDER, add.path));
         let tag = add.tags.as_ref().and_then(|tags| STANDARD.decode(tags.get(RUNS_TAG)?).ok());
         let runs = tag.map(|bytes| bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect());
-        let path = path.map_err(|cause| LakeError::damaged(&add.path, cause))?;
+        let path = table_path(&add.path)?;
         Ok(Self { kind, day, path, size_bytes: add.size, version, runs, add })
+    }
+
+    /// From 1970.
+    pub(crate) fn day_number(&self) -> i32 {
+        (self.day - chrono::DateTime::UNIX_EPOCH.date_naive()).num_days() as i32
     }
 
     /// `false` proves that no row has this [`run_tag`](crate::run_tag).
     pub fn may_hold(&self, tag: u32) -> bool {
         self.runs.as_ref().is_none_or(|runs| runs.binary_search(&tag).is_ok())
     }
+}
+
+fn table_path(in_log: &str) -> Result<Path, LakeError> {
+    Path::from_url_path(format!("{}/{in_log}", log::TABLE_FOLDER)).map_err(|cause| LakeError::damaged(in_log, cause))
 }
 
 pub(crate) fn runs_tag_text(sorted_tags: impl Iterator<Item = u32>) -> String {
@@ -70,6 +81,14 @@ impl Snapshot {
         self.offsets.get(partition).copied()
     }
 
+    pub fn holds(&self, file: &Path) -> bool {
+        self.files.contains_key(file)
+    }
+
+    pub(crate) fn sweeps(&self) -> i64 {
+        self.offset(SWEEPS).unwrap_or_default()
+    }
+
     /// Applies all of a commit or a checkpoint, or nothing.
     pub(crate) fn apply(&mut self, version: u64, mut actions: Vec<Action>) -> Result<(), LakeError> {
         actions.iter().try_for_each(Action::check_supported)?;
@@ -77,7 +96,7 @@ impl Snapshot {
         let added: Vec<DataFile> = added.collect::<Result<_, _>>()?;
         for action in actions {
             if let Some(remove) = &action.remove {
-                self.files.remove(&remove.path);
+                self.files.remove(&table_path(&remove.path).unwrap_or_default());
             } else if let Some(txn) = action.txn {
                 self.offsets.insert(txn.app_id, txn.version);
             } else if action.protocol.is_some() {
@@ -86,7 +105,7 @@ impl Snapshot {
                 self.table[1] = action;
             }
         }
-        self.files.extend(added.into_iter().map(|file| (file.add.path.clone(), Arc::new(file))));
+        self.files.extend(added.into_iter().map(|file| (file.path.clone(), Arc::new(file))));
         self.commits = version + 1;
         Ok(())
     }

@@ -15,7 +15,7 @@ use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
-use object_store::{BackoffConfig, ClientConfigKey, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
+use object_store::{BackoffConfig, ClientConfigKey, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
 use testlake_proto::with_causes;
 use url::Url;
 
@@ -87,8 +87,8 @@ impl Store {
         }
     }
 
-    pub(crate) async fn list(&self, folder: &Path) -> Result<Vec<Path>, LakeError> {
-        let paths = self.objects.list(Some(folder)).map_ok(|object| object.location).try_collect();
+    pub(crate) async fn list(&self, folder: &Path) -> Result<Vec<ObjectMeta>, LakeError> {
+        let paths = self.objects.list(Some(folder)).try_collect();
         paths.await.map_err(|cause| self.unavailable(&cause))
     }
 
@@ -101,9 +101,16 @@ impl Store {
         self.write(path, content, PutMode::Overwrite).await.map(drop)
     }
 
+    pub(crate) async fn delete(&self, path: &Path) -> Result<(), LakeError> {
+        match self.objects.delete(path).await {
+            Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+            Err(cause) => Err(self.unavailable(&cause)),
+        }
+    }
+
     /// For a file that no commit names. One that stays behind is harmless.
     pub(crate) async fn discard(&self, path: &Path) {
-        if let Err(error) = self.objects.delete(path).await {
+        if let Err(error) = self.delete(path).await {
             tracing::debug!(%path, %error, "an unused file was not deleted");
         }
     }

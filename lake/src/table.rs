@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::Mutex;
 
+use crate::rules::KnownRules;
 use crate::{LakeError, Snapshot, Store, checkpoint, log};
 
 /// Clones share one view.
@@ -11,12 +12,13 @@ use crate::{LakeError, Snapshot, Store, checkpoint, log};
 pub struct Lake {
     pub(crate) store: Store,
     latest: Arc<Mutex<Arc<Snapshot>>>,
+    pub(crate) rules: Arc<Mutex<KnownRules>>,
 }
 
 impl Lake {
     pub async fn open(store: Store) -> Result<Self, LakeError> {
         let latest = Arc::new(Mutex::new(Arc::new(checkpoint::read_latest(&store).await?)));
-        let lake = Self { store, latest };
+        let lake = Self { store, latest, rules: Arc::default() };
         lake.snapshot().await?;
         Ok(lake)
     }

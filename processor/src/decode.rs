@@ -1,4 +1,4 @@
-//! One message, to a redacted batch or to a reject.
+//! One message, to a batch or to a reject.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -8,27 +8,31 @@ use testlake_lake::Reject;
 use testlake_proto::{Batch, content_digest};
 use testlake_redact::{Redacted, Redactor};
 
-pub(crate) fn decode(message: &impl Message, redactor: &mut Redactor) -> Result<Redacted, Reject> {
-    let value = message.payload().unwrap_or_default();
-    let read = || {
-        let batch = match value {
-            [] => return Err("the message is empty".to_owned()),
-            _ if is_json(message) => Batch::from_json(value),
-            _ => Batch::from_protobuf(value),
-        };
-        batch.map(|batch| redactor.redact(batch)).map_err(|cause| cause.to_string())
+pub(crate) fn decode(message: &impl Message) -> Result<Batch, Reject> {
+    let batch = match message.payload().unwrap_or_default() {
+        [] => return Err(reject(message, "the message is empty".into())),
+        value if is_json(message) => Batch::from_json(value),
+        value => Batch::from_protobuf(value),
     };
-    // A message that trips a fault would trip it again after every restart, and so stall its partition.
-    let outcome = catch_unwind(AssertUnwindSafe(read))
-        .unwrap_or_else(|_| Err("testlake failed on it; please report this".into()));
-    outcome.map_err(|reason| Reject {
-        topic: message.topic().into(),
+    batch.map_err(|cause| reject(message, cause.to_string()))
+}
+
+/// A message that trips a fault would trip it again after every restart, and so stall its partition.
+pub(crate) fn redact(message: &impl Message, batch: Batch, redactor: &mut Redactor) -> Result<Redacted, Reject> {
+    catch_unwind(AssertUnwindSafe(|| redactor.redact(batch)))
+        .map_err(|_| reject(message, "testlake failed on it; please report this".into()))
+}
+
+fn reject(message: &impl Message, reason: String) -> Reject {
+    let (value, topic) = (message.payload().unwrap_or_default(), message.topic().into());
+    Reject {
+        topic,
         partition: message.partition(),
         offset: message.offset(),
         reason,
         size_bytes: value.len(),
         digest: content_digest(value),
-    })
+    }
 }
 
 fn is_json(message: &impl Message) -> bool {

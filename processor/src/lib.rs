@@ -6,6 +6,7 @@
 mod consumer;
 mod decode;
 mod process;
+mod slow_lane;
 
 use std::time::Duration;
 

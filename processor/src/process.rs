@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset, TopicPartitionList};
 use testlake_lake::{Advance, Committer, Lake, LakeError, Metrics, Reject, RowsBuilder};
 use testlake_proto::{Problem, ProblemKind};
-use testlake_redact::{Recall, Redactor};
+use testlake_redact::{Recall, Redacted, Redactor, is_slow_to_redact};
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
@@ -17,9 +18,12 @@ use tokio_util::sync::CancellationToken;
 
 use crate::Settings;
 use crate::consumer::{self, Member};
-use crate::decode::decode;
+use crate::decode::{decode, redact};
+use crate::slow_lane::SlowLane;
 
 const POLL: Duration = Duration::from_millis(20);
+/// How soon a change of the rules applies.
+const RULES_AGE: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Processor {
@@ -30,7 +34,14 @@ pub struct Processor {
     runtime: Handle,
     committer: Arc<Mutex<Committer>>,
     redactor: Redactor,
+    rules_read_at: Option<Instant>,
+    slow_lane: SlowLane,
+    is_paused: bool,
+    /// Only the offsets keep a reject from repeating, so it waits until they pass it.
+    early_rejects: Vec<Reject>,
     partitions: Vec<i32>,
+    /// For each partition, the offset after the last message that was read.
+    read_to: BTreeMap<i32, i64>,
     /// For each partition, the lake's offset once the commit under way has landed.
     stored: BTreeMap<i32, Option<i64>>,
     /// While it is set nothing is read. From then on, reading starts again at the lake's offsets.
@@ -60,7 +71,7 @@ impl Processor {
         let committer = Arc::new(Mutex::new(Committer::new(lake.clone(), metrics.clone())));
         // Two copies of a message must give the same rows, whatever came before each.
         let redactor = Redactor::new(Recall::Nothing);
-        let (partitions, stored, pending) = Default::default();
+        let (slow_lane, early_rejects, partitions, read_to, stored, pending) = Default::default();
         let runtime = Handle::current();
         Ok(Self {
             settings,
@@ -70,7 +81,12 @@ impl Processor {
             runtime,
             committer,
             redactor,
+            rules_read_at: None,
+            slow_lane,
+            is_paused: false,
+            early_rejects,
             partitions,
+            read_to,
             stored,
             restart_at: None,
             pending,
@@ -113,6 +129,7 @@ impl Processor {
             // librdkafka retries the rest, and has told the context.
             (None, _) => {}
         }
+        self.tend_slow_lane()?;
         if self.committing.as_ref().is_some_and(|commit| commit.task.is_finished()) {
             self.finish_commit()?;
         }
@@ -121,22 +138,57 @@ impl Processor {
         if is_old || self.pending.rows.bytes() >= self.settings.flush_bytes { self.start_commit() } else { Ok(()) }
     }
 
-    fn take(&mut self, message: &impl Message) -> Result<(), Problem> {
-        match decode(message, &mut self.redactor) {
+    fn take(&mut self, message: &BorrowedMessage<'_>) -> Result<(), Problem> {
+        if self.rules_read_at.is_none_or(|time| time.elapsed() >= RULES_AGE) {
+            self.redactor.set_rules(self.runtime.block_on(self.lake.rules())?);
+            self.rules_read_at = Some(Instant::now());
+        }
+        self.read_to.insert(message.partition(), message.offset() + 1);
+        match decode(message) {
+            Ok(batch) if is_slow_to_redact(&batch) => self.slow_lane.add(message.detach(), batch),
+            decoded => {
+                let redacted = decoded.and_then(|batch| redact(message, batch, &mut self.redactor));
+                self.gather(message.partition(), redacted)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Rows past an unfinished message can be stored before it: if they are read again, they are duplicates.
+    fn gather(&mut self, partition: i32, redacted: Result<Redacted, Reject>) -> Result<(), Problem> {
+        match redacted {
             Ok(mut batch) => {
                 self.runtime.block_on(self.lake.check_references(&mut batch))?;
                 self.metrics.consumed.inc_by(batch.events());
                 self.pending.events += batch.events();
                 self.pending.rows.add(batch);
             }
-            Err(reject) => self.pending.rows.reject(&reject),
+            Err(reject) => self.early_rejects.push(reject),
         }
-        self.pending.reach(message.partition(), message.offset() + 1);
+        let next = self.slow_lane.first_unfinished(partition).unwrap_or(self.read_to[&partition]);
+        let passed = self.early_rejects.extract_if(.., |reject| reject.partition == partition && reject.offset < next);
+        passed.for_each(|reject| self.pending.rows.reject(&reject));
+        self.pending.reach(partition, next);
+        Ok(())
+    }
+
+    /// Reading stops while the slow lane is full. Polling goes on, or the group would drop this member.
+    fn tend_slow_lane(&mut self) -> Result<(), Problem> {
+        while let Some((partition, redacted)) = self.slow_lane.turn(&self.redactor) {
+            self.gather(partition, redacted)?;
+        }
+        if self.slow_lane.is_full() != self.is_paused {
+            let assigned = self.member.assignment().map_err(unavailable)?;
+            if self.is_paused { self.member.resume(&assigned) } else { self.member.pause(&assigned) }
+                .map_err(unavailable)?;
+            self.is_paused = !self.is_paused;
+        }
         Ok(())
     }
 
     fn start_over(&mut self, pause: Duration) {
         self.metrics.dropped.inc_by(std::mem::take(&mut self.pending).events);
+        (self.slow_lane, self.early_rejects) = Default::default();
         // Whether it lands or not, the lake's offsets will tell.
         self.finish_commit().ok();
         self.restart_at = Some(Instant::now() + pause);
@@ -157,6 +209,9 @@ impl Processor {
         }
         if starts.count() > 0 {
             self.member.assign(&starts).map_err(unavailable)?;
+            // A pause outlasts an assignment.
+            self.member.resume(&starts).map_err(unavailable)?;
+            self.is_paused = false;
             tracing::info!(partitions = ?self.partitions, "reading");
         }
         self.restart_at = None;

@@ -11,6 +11,9 @@ pub const DERIVED_SOURCE: &str = "content:";
 
 /// The test of a redacted attempt, as 24 hex digits.
 pub fn test_id(run: &Run, attempt: &Attempt) -> String {
+    if let Some(test) = attempt.test.as_ref().filter(|test| !test.key.is_empty()) {
+        return test.key.clone();
+    }
     let mut parts = Vec::with_capacity(256);
     // Lengths keep ("ab", "c") apart from ("a", "bc").
     let mut push = |part: &str| {
@@ -40,7 +43,11 @@ pub fn content_digest(content: &[u8]) -> String {
 }
 
 pub fn is_digest(text: &str) -> bool {
-    text.len() == 64 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+    text.len() == 64 && is_hex(text)
+}
+
+pub(crate) fn is_hex(text: &str) -> bool {
+    text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }
 
 #[cfg(test)]

@@ -76,6 +76,9 @@ impl Batch {
 
 fn validate_attempt(attempt: &mut Attempt) -> Result<(), &'static str> {
     let test = attempt.test.as_mut().filter(|test| !test.name.is_empty()).ok_or("test.name is missing")?;
+    if ![0, 24].contains(&test.key.len()) || !crate::identity::is_hex(&test.key) {
+        return Err("test.key is no test_id; a declared id goes in test.id");
+    }
     for tag in &test.tags {
         let Some((kind, value)) = tag.trim_start_matches('@').split_once([':', '=']) else { continue };
         let field = match kind.to_ascii_lowercase().as_str() {

@@ -87,17 +87,25 @@ impl Queries {
         .await
     }
 
-    /// The work stops when the future is dropped.
+    /// The work starts again if a purge takes a file from under it, and stops when the future is dropped.
     pub(crate) fn answer<
         T: Send + 'static,
         Work: Future<Output = Result<T, Problem>> + Send,
-        Start: FnOnce(Session) -> Work + Send + 'static,
+        Start: FnOnce(Session) -> Work + Clone + Send + 'static,
     >(
         &self,
         start: Start,
     ) -> impl Future<Output = Result<T, Problem>> + use<T, Work, Start> {
         let queries = self.clone();
-        let task = AbortOnDropHandle::new(RUNTIME.spawn(async move { start(queries.session().await?).await }));
+        let task = AbortOnDropHandle::new(RUNTIME.spawn(async move {
+            loop {
+                let session = queries.session().await?;
+                let outcome = start.clone()(session.clone()).await;
+                if outcome.is_ok() || !session.has_lost_files().await {
+                    return outcome;
+                }
+            }
+        }));
         async { task.await.map_err(|cause| ProblemKind::Internal.because(cause))? }
     }
 
@@ -124,6 +132,10 @@ impl Queries {
 }
 
 impl Session {
+    async fn has_lost_files(&self) -> bool {
+        self.lake.snapshot().await.is_ok_and(|latest| !self.snapshot.files().all(|file| latest.holds(&file.path)))
+    }
+
     pub(crate) async fn stream(&self, sql: &str) -> Result<SendableRecordBatchStream, Problem> {
         let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
         self.context.sql_with_options(sql, read_only).await.map_err(problem)?.execute_stream().await.map_err(problem)

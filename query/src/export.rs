@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use futures::{Stream, StreamExt, stream};
+use futures::{FutureExt, Stream, StreamExt, stream};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use testlake_proto::{Attempt, Batch, Capture, Filter, Problem, Run};
+use testlake_proto::{Attempt, Batch, Capture, Filter, Problem, Run, test_id};
 use tokio::sync::mpsc;
 
 use crate::conditions::{Conditions, all, one_of};
@@ -31,7 +31,8 @@ impl Queries {
         filter: &Filter,
     ) -> Result<impl Stream<Item = Result<Vec<u8>, Problem>> + use<>, Problem> {
         let (conditions, (lines, mut written)) = (Conditions::of(filter)?, mpsc::channel(4));
-        let work = self.answer(move |session| export(session, conditions, lines));
+        // Lines that are out cannot be taken back, so its failure is an answer, and starts nothing again.
+        let work = self.answer(move |session| export(session, conditions, lines).map(Ok)).map(Result::flatten);
         let failure = stream::once(work).filter_map(|outcome| std::future::ready(outcome.err().map(Err)));
         Ok(stream::poll_fn(move |task| written.poll_recv(task)).map(Ok).chain(failure))
     }
@@ -89,7 +90,11 @@ async fn export_runs(session: &Session, runs: &[Item], conditions: &Conditions, 
                 bytes = 0;
             }
             let key = evidence::key(&row);
+            let stored_id = text(&row, "test_id").to_owned();
             let mut attempt = attempt(row, steps.remove(&key).unwrap_or_default())?;
+            if test_id(first, &attempt) != stored_id {
+                attempt.test.get_or_insert_default().key = stored_id;
+            }
             for row in captures.remove(&key).unwrap_or_default() {
                 let capture = capture(session, &project, row).await?;
                 bytes += capture.content().len();

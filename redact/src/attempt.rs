@@ -2,33 +2,57 @@
 
 use testlake_proto::{Attempt, Outcome, Test};
 
-use crate::masker::{Masker, secret_entry};
+use crate::exposure::{self, Exposure};
+use crate::masker::{MAX_PASSES, Masker};
+use crate::project::BUILT_IN;
 use crate::span::Kind;
 use crate::{capture, step};
 
+/// Masks all its texts and archives. Its names get only the built-in rules; see [`mask_names`].
+pub(crate) fn mask(masker: &mut Masker<'_>, attempt: &mut Attempt) {
+    if attempt.steps.iter().any(|step| step::shows_secret(step, masker.project)) {
+        masker.exposure = masker.exposure.max(Exposure::Typed);
+    }
+    learn_declared(masker, attempt);
+    for _ in 0..MAX_PASSES {
+        let (project, exposure) = (std::mem::replace(&mut masker.project, &BUILT_IN), masker.exposure);
+        mask_names(masker, attempt);
+        masker.project = project;
+        mask_evidence(masker, attempt);
+        let has_images = || attempt.captures.iter().any(|capture| !capture.data.is_empty());
+        if !masker.numbers.is_empty() || has_images() {
+            masker.exposure = masker.exposure.max(exposure::of_attempt(attempt));
+        }
+        if !masker.learn_found() && (masker.exposure == exposure || !has_images()) {
+            break;
+        }
+    }
+}
+
 /// Learns the values that the attempt declares to be secret, and forgets `hide`.
-pub(crate) fn learn_declared(masker: &mut Masker<'_>, attempt: &mut Attempt) {
+fn learn_declared(masker: &mut Masker<'_>, attempt: &mut Attempt) {
     for value in std::mem::take(&mut attempt.hide) {
         masker.learn(&value, Kind::Secret);
     }
     for (name, value) in &attempt.parameters {
-        if let Some(kind) = secret_entry(name, value) {
+        if let Some(kind) = masker.project.secret_entry(name, value) {
             masker.learn(value, kind);
         }
     }
     for step in &attempt.steps {
-        if let Some(kind) = step::typed_kind(step).filter(|kind| kind.is_learned()) {
+        if let Some(kind) = step::typed_kind(step, masker.project).filter(|kind| kind.is_learned()) {
             masker.learn(&step.value, kind);
         }
     }
 }
 
 /// Masks what names the attempt.
-pub(crate) fn mask_identity(masker: &mut Masker<'_>, attempt: &mut Attempt) {
+pub(crate) fn mask_names(masker: &mut Masker<'_>, attempt: &mut Attempt) {
     // pytest and others copy parameters into the name. There a secret one is masked even if it is a plain word.
-    let has_secret_parameter = attempt.parameters.iter().any(|(name, value)| secret_entry(name, value).is_some());
+    let has_secret_parameter =
+        attempt.parameters.iter().any(|(name, value)| masker.project.secret_entry(name, value).is_some());
     masker.masks_learned_words = false;
-    if let Some(Test { id, suite, name, story, condition, tags, file, occurrence: _ }) = &mut attempt.test {
+    if let Some(Test { id, suite, name, story, condition, tags, file, occurrence: _, key: _ }) = &mut attempt.test {
         if let Some(at) = name.find(['[', '(']).filter(|_| has_secret_parameter) {
             let mut arguments = name.split_off(at);
             masker.masks_learned_words = true;
@@ -46,7 +70,7 @@ pub(crate) fn mask_identity(masker: &mut Masker<'_>, attempt: &mut Attempt) {
 }
 
 /// Masks everything else.
-pub(crate) fn mask_evidence(masker: &mut Masker<'_>, attempt: &mut Attempt, is_secret_on_screen: bool) {
+fn mask_evidence(masker: &mut Masker<'_>, attempt: &mut Attempt) {
     let Attempt {
         steps,
         captures,
@@ -61,6 +85,7 @@ pub(crate) fn mask_evidence(masker: &mut Masker<'_>, attempt: &mut Attempt, is_s
         retry: _,
         started_at: _,
         split: _,
+        revision: _,
     } = attempt;
     masker.map(attributes);
     for step in steps {
@@ -73,6 +98,6 @@ pub(crate) fn mask_evidence(masker: &mut Masker<'_>, attempt: &mut Attempt, is_s
         }
     }
     for capture in captures {
-        capture::mask(masker, capture, is_secret_on_screen);
+        capture::mask(masker, capture);
     }
 }

@@ -5,10 +5,10 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use testlake_proto::Capture;
 
+use crate::exposure::Exposure;
 use crate::masker::Masker;
-use crate::{archive, json};
+use crate::{archive, json, pixels};
 
-const ON_SCREEN: &str = "a secret may have been on screen";
 const UNSCANNABLE: &str = "its format cannot be scanned for secrets";
 
 pub(crate) enum Content<'a> {
@@ -21,27 +21,35 @@ pub(crate) enum Content<'a> {
 }
 
 impl<'a> Content<'a> {
+    pub(crate) fn is_pixels(data: &[u8]) -> bool {
+        matches!(
+            data,
+            [0x89, b'P', b'N', b'G', ..]
+                | [0xff, 0xd8, 0xff, ..]
+                | [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..]
+                | [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..]
+                | [0x1a, 0x45, 0xdf, 0xa3, ..]
+                | [0, _, _, _, b'f', b't', b'y', b'p', ..]
+        )
+    }
+
     pub(crate) fn of(data: &'a [u8]) -> Self {
         match data {
-            [0x89, b'P', b'N', b'G', ..]
-            | [0xff, 0xd8, 0xff, ..]
-            | [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..]
-            | [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..]
-            | [0x1a, 0x45, 0xdf, 0xa3, ..]
-            | [0, _, _, _, b'f', b't', b'y', b'p', ..] => Self::Pixels,
+            _ if Self::is_pixels(data) => Self::Pixels,
             [b'P', b'K', 3, 4, ..] => Self::Zip,
             [0x1f, 0x8b, ..] => Self::Gzip,
             [b'%', b'P', b'D', b'F', ..] => Self::Unknown,
             _ => {
                 let (text, _, _) = encoding_rs::UTF_8.decode(data);
-                let unreadable = text.matches(['\0', char::REPLACEMENT_CHARACTER]).count();
+                let unreadable = memchr::memchr_iter(0, text.as_bytes()).count()
+                    + memchr::memmem::find_iter(text.as_bytes(), "\u{fffd}").count();
                 if unreadable * 10 > text.len() { Self::Unknown } else { Self::Text(text) }
             }
         }
     }
 }
 
-pub(crate) fn mask(masker: &mut Masker<'_>, capture: &mut Capture, is_secret_on_screen: bool) {
+pub(crate) fn mask(masker: &mut Masker<'_>, capture: &mut Capture) {
     // No `..`: a new field does not compile until it is given a rule here.
     let Capture {
         kind,
@@ -52,11 +60,13 @@ pub(crate) fn mask(masker: &mut Masker<'_>, capture: &mut Capture, is_secret_on_
         text,
         withheld,
         redactions,
-        covered,
         // Numbers, and a digest that validation has checked.
         step: _,
         size_bytes: _,
         digest: _,
+        // `pixels` sees to these, once all texts are masked.
+        covered: _,
+        regions: _,
     } = capture;
     let is_message = kind.starts_with("api_");
     for field in [kind, phase, name, media_type, &mut *withheld].into_iter().chain(redactions.iter_mut()) {
@@ -66,13 +76,10 @@ pub(crate) fn mask(masker: &mut Masker<'_>, capture: &mut Capture, is_secret_on_
     if let Some(masked) = masked_document(masker, text, is_message) {
         *text = masked;
     }
-    match masked_content(masker, data, is_message, is_secret_on_screen && !*covered, 0) {
+    match masked_content(masker, data, is_message, 0) {
         Ok(Some(masked)) => *data = masked.into(),
         Ok(None) => {}
         Err(why) => (*data, *withheld) = (Bytes::new(), why.to_owned()),
-    }
-    if *covered {
-        masker.record.remove("unscanned");
     }
     masker.record.extend(redactions.drain(..));
     redactions.extend(std::mem::take(&mut masker.record));
@@ -83,18 +90,19 @@ pub(crate) fn masked_content(
     masker: &mut Masker<'_>,
     data: &[u8],
     is_message: bool,
-    is_secret_on_screen: bool,
     nesting: usize,
 ) -> Result<Option<Vec<u8>>, &'static str> {
     match Content::of(data) {
         Content::Text(text) => Ok(masked_document(masker, &text, is_message).map(String::into_bytes)),
-        Content::Pixels if is_secret_on_screen => Err(ON_SCREEN),
+        Content::Pixels if nesting == 0 => Ok(None),
+        // A trace has hundreds of frames, too many to read and too small for a region to fit.
+        Content::Pixels if masker.exposure > Exposure::None || masker.project.has_regions() => Err(pixels::ON_SCREEN),
         Content::Pixels => {
-            masker.record.insert("unscanned".into());
-            Ok(None)
+            masker.record.insert(pixels::UNSCANNED.into());
+            bare_image(data)
         }
-        Content::Zip => archive::masked_zip(masker, data, is_secret_on_screen, nesting),
-        Content::Gzip => archive::masked_gzip(masker, data, is_secret_on_screen, nesting),
+        Content::Zip => archive::masked_zip(masker, data, nesting),
+        Content::Gzip => archive::masked_gzip(masker, data, nesting),
         Content::Unknown => Err(UNSCANNABLE),
     }
 }
@@ -104,10 +112,20 @@ pub(crate) fn masked_body(masker: &mut Masker<'_>, body: &[u8], depth: usize) ->
     if let Content::Text(text) = Content::of(body) {
         return masker.masked(&text, depth).map(String::into_bytes);
     }
-    masked_content(masker, body, false, false, archive::MAX_NESTING - 1).unwrap_or_else(|_| {
+    // An image that a page loaded is no picture of the screen.
+    let masked = if Content::is_pixels(body) {
+        bare_image(body)
+    } else {
+        masked_content(masker, body, false, archive::MAX_NESTING - 1)
+    };
+    masked.unwrap_or_else(|_| {
         masker.record.insert("withheld_part".into());
         Some(Vec::new())
     })
+}
+
+fn bare_image(image: &[u8]) -> Result<Option<Vec<u8>>, &'static str> {
+    pixels::without_metadata(Bytes::copy_from_slice(image)).map(|bare| (bare != image).then(|| bare.into()))
 }
 
 fn masked_document(masker: &mut Masker<'_>, text: &str, is_message: bool) -> Option<String> {

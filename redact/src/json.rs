@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::masker::{Masker, secret_entry};
+use crate::masker::Masker;
 use crate::names::{is_auth_header, is_one_of, secret_field, secret_name};
 use crate::span::Kind;
 
@@ -29,6 +29,8 @@ enum Place {
     /// A message's own headers or cookies, from which credentials are removed.
     Headers,
     Cookies,
+    /// The parameters of a call that types, in a Playwright trace.
+    Typing,
     /// Cookies or web storage elsewhere, whose values are masked whatever their names.
     Jar,
 }
@@ -114,7 +116,7 @@ fn rewrite_object(masker: &mut Masker<'_>, members: &Members<'_>, place: Place, 
     // In `{"name": "X-Auth-Token", "value": …}` and `{"selector": "#password", "value": …}` a sibling names the value.
     let has_value = members.iter().any(|(_, name, _)| name == "value" || name == "text");
     let sibling_kind = has_value.then(|| {
-        let named = text_member(members, "name key type").and_then(|name| secret_name(&name));
+        let named = text_member(members, "name key type").and_then(|name| masker.project.secret_entry(&name, ""));
         named.or_else(|| text_member(members, "selector locator").and_then(|field| secret_field(&field)))
     });
     let is_base64 = has_value && text_member(members, "encoding").as_deref() == Some("base64");
@@ -126,12 +128,21 @@ fn rewrite_object(masker: &mut Masker<'_>, members: &Members<'_>, place: Place, 
         let inner = match (place, name.as_ref(), sibling_kind.flatten()) {
             (Place::Message, "headers", _) if is_container => Place::Headers,
             (Place::Message, "cookies", _) if is_container => Place::Cookies,
+            (_, "params", _) if is_typing(members) => Place::Typing,
+            (Place::Typing, "value" | "text", kind) => Place::Secret(kind.unwrap_or(Kind::Input)),
+            (_, "__playwright_value_", _) => {
+                let field: Vec<_> = ["type", "name", "id", "autocomplete"]
+                    .into_iter()
+                    .filter_map(|name| text_member(members, name))
+                    .collect();
+                Place::Secret(secret_field(&field.join(" ")).unwrap_or(Kind::Input))
+            }
             (_, "request" | "response", _) => Place::Message,
             (_, "cookies" | "localStorage" | "sessionStorage", _) if is_container => Place::Jar,
             (Place::Jar | Place::Cookies, name, _) if name == "value" || !is_named_entry => Place::Jar,
             (_, "text", _) if is_base64 => Place::Base64,
             (_, "value" | "text", Some(kind)) | (Place::Secret(kind), "value" | "text", _) => Place::Secret(kind),
-            _ => match secret_entry(name, value.get().trim_start_matches('"')) {
+            _ => match masker.project.secret_entry(name, value.get().trim_start_matches('"')) {
                 Some(_) if is_one_of(name, "pass") && !value.get().starts_with('"') => Place::Plain,
                 Some(kind) => Place::Secret(kind),
                 None if place == Place::Headers && is_auth_header(name) => Place::Secret(Kind::Token),
@@ -149,6 +160,14 @@ fn rewrite_object(masker: &mut Masker<'_>, members: &Members<'_>, place: Place, 
         }
     }
     rewritten.finish('{', '}')
+}
+
+fn is_typing(call: &Members<'_>) -> bool {
+    const METHODS: &str = "fill type pressSequentially insertText keyboardType keyboardInsertText";
+    let title = text_member(call, "title apiName").unwrap_or_default();
+    text_member(call, "method").is_some_and(|method| is_one_of(&method, METHODS))
+        || is_one_of(title.rsplit('.').next().unwrap_or_default(), METHODS)
+        || ["Fill ", "Type ", "Press sequentially ", "Insert "].iter().any(|verb| title.starts_with(verb))
 }
 
 /// The parts of a container, joined again only if one of them changed.

@@ -10,7 +10,7 @@ use foldhash::HashSet;
 use foldhash::quality::RandomState;
 
 use crate::names::{is_no_secret, is_wordy};
-use crate::span::{Kind, PLACEHOLDER_START, Span};
+use crate::span::{Kind, PLACEHOLDER_START, Rule, Span};
 
 /// Shorter values turn up everywhere by chance, so they are masked only where they were found.
 const MIN_VALUE_BYTES: usize = 4;
@@ -46,6 +46,10 @@ impl RunSecrets {
         self.groups.iter().any(|group| group.values.contains(value))
     }
 
+    pub(crate) fn values(&self) -> impl Iterator<Item = &str> {
+        self.groups.iter().flat_map(Learned::values)
+    }
+
     pub(crate) fn absorb(&mut self, mut learned: Learned) {
         if learned.is_empty() || self.groups.iter().map(Learned::len).sum::<usize>() >= MAX_RUN_VALUES {
             return;
@@ -79,6 +83,18 @@ impl Learned {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.values.is_empty()
+    }
+
+    pub(crate) fn values(&self) -> impl Iterator<Item = &str> {
+        self.values.iter().map(String::as_str)
+    }
+
+    pub(crate) fn extend(&mut self, other: &Self) {
+        if !other.is_empty() {
+            self.values.extend(other.values.iter().cloned());
+            self.spellings.extend_from_slice(&other.spellings);
+            self.finder.take();
+        }
     }
 
     pub(crate) fn learn(&mut self, value: &str, kind: Kind) {
@@ -124,7 +140,7 @@ impl Learned {
             let range = text.floor_char_boundary(piece.start() - back)..text.ceil_char_boundary(piece.start() + forth);
             if gives_away(spelling, &text[..range.start], &text[range.clone()], &text[range.end..]) {
                 covered = range.end;
-                spans.push(Span::new(range, *kind));
+                spans.push(Span::new(range, *kind).by(Rule::Copy));
             }
         }
     }

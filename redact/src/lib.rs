@@ -7,20 +7,31 @@
 mod archive;
 mod attempt;
 mod capture;
+mod eraser;
+mod exposure;
 mod json;
 mod learned;
 mod masker;
 mod memory;
 mod names;
 mod overflow;
+mod pixels;
+mod preview;
+mod project;
+mod published;
 mod redacted;
 mod redactor;
 mod rules;
+mod run;
 mod span;
 mod step;
 mod views;
 
+pub use eraser::{Erased, Eraser};
 pub use names::is_secret_name;
+pub use pixels::{is_slow_to_redact, pool_size};
+pub use preview::Finding;
+pub use project::{ProjectRules, Rulebook};
 pub use redacted::{Blob, Redacted};
 pub use redactor::{Recall, Redactor};
 

@@ -2,24 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
-use std::sync::LazyLock;
 
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
-use regex::Regex;
 
+use crate::exposure::Exposure;
 use crate::learned::{Learned, RunSecrets};
-use crate::names::{is_wordy, secret_name};
+use crate::names::is_wordy;
+use crate::project::Project;
 use crate::rules::{self, credential_spans};
-use crate::span::{Kind, Span, pattern, placeholder, settle};
-use crate::views::{View, base64_text};
+use crate::span::{Kind, Rule, Span, placeholder, settle};
+use crate::views::through_views;
 
-/// How many layers of escapes, percent-encoding and base64 are seen through.
-const MAX_DEPTH: usize = 3;
 /// A mask changes what stands beside a value, so rules run again until they find nothing.
 const MAX_ROUNDS: usize = 8;
+/// A pass can teach a value that an earlier field also holds, and so on; real chains are two long.
+pub(crate) const MAX_PASSES: usize = 4;
 const CLEAN_SLOTS: usize = 1 << 17;
-static BASE64_RUN: LazyLock<Regex> = LazyLock::new(|| pattern("[A-Za-z0-9+/][-_A-Za-z0-9+/]{15,}={0,2}"));
 
 /// Hashes of texts in which the rules found nothing. Labels, locators and names repeat endlessly.
 pub(crate) struct CleanTexts {
@@ -43,15 +42,20 @@ impl CleanTexts {
     }
 }
 
-/// The number that each masked value goes by in its attempt.
-pub(crate) type Numbers = HashMap<String, usize>;
+/// The number that each masked value goes by in its attempt, and the rule that first found it.
+pub(crate) type Numbers = HashMap<String, (usize, Rule)>;
 
 pub(crate) struct Masker<'a> {
     clean: &'a mut CleanTexts,
     run: &'a RunSecrets,
+    pub(crate) project: &'a Project,
     /// What this attempt has taught beyond that.
     pub(crate) learned: Learned,
     pub(crate) numbers: Numbers,
+    pub(crate) first_number: usize,
+    pub(crate) exposure: Exposure,
+    /// How many copies of learned values were met.
+    pub(crate) copies_found: usize,
     /// What was masked or removed since this was last cleared.
     pub(crate) record: BTreeSet<String>,
     /// Off for names, where a password such as "admin" would rename every test that mentions one.
@@ -61,9 +65,21 @@ pub(crate) struct Masker<'a> {
 }
 
 impl<'a> Masker<'a> {
-    pub(crate) fn new(clean: &'a mut CleanTexts, run: &'a RunSecrets) -> Self {
-        let (learned, numbers, record) = Default::default();
-        Self { clean, run, learned, numbers, record, masks_learned_words: true, found: Vec::new() }
+    pub(crate) fn new(clean: &'a mut CleanTexts, run: &'a RunSecrets, project: &'a Project) -> Self {
+        let (learned, numbers, record, exposure) = Default::default();
+        Self {
+            clean,
+            run,
+            project,
+            first_number: 1,
+            exposure,
+            copies_found: 0,
+            learned,
+            numbers,
+            record,
+            masks_learned_words: true,
+            found: Vec::new(),
+        }
     }
 
     pub(crate) fn learn(&mut self, value: &str, kind: Kind) {
@@ -113,7 +129,15 @@ impl<'a> Masker<'a> {
 
     /// Masks a value whose name says that it is a secret.
     pub(crate) fn masked_secret(&mut self, value: &str, kind: Kind) -> Option<String> {
-        let spans = settle(value, credential_spans(value, kind));
+        let mut spans = credential_spans(value, kind);
+        let rule = match kind {
+            Kind::Custom => Rule::Field,
+            Kind::Input => Rule::Typed,
+            _ => Rule::Name,
+        };
+        spans.iter_mut().for_each(|span| span.rule = rule);
+        self.project.except(value, &mut spans);
+        let spans = settle(value, spans);
         self.note(value, &spans);
         let masked = (!spans.is_empty()).then(|| self.replace(value, &spans));
         self.masked(masked.as_deref().unwrap_or(value), crate::json::MAX_DEPTH).or(masked)
@@ -125,7 +149,7 @@ impl<'a> Masker<'a> {
             return;
         }
         for (mut name, mut value) in std::mem::take(map) {
-            match secret_entry(&name, &value) {
+            match self.project.secret_entry(&name, &value) {
                 Some(kind) => value = self.masked_secret(&value, kind).unwrap_or(value),
                 None => self.text(&mut value),
             }
@@ -137,9 +161,9 @@ impl<'a> Masker<'a> {
     pub(crate) fn replace(&mut self, text: &str, spans: &[Span]) -> String {
         let mut masked = String::with_capacity(text.len());
         let mut copied = 0;
-        for Span { range, kind } in spans {
-            let next = self.numbers.len() + 1;
-            let number = *self.numbers.entry(text[range.clone()].to_owned()).or_insert(next);
+        for Span { range, kind, rule } in spans {
+            let next = self.numbers.len() + self.first_number;
+            let (number, _) = *self.numbers.entry(text[range.clone()].to_owned()).or_insert((next, *rule));
             masked.push_str(&text[copied..range.start]);
             masked.push_str(&placeholder(*kind, number));
             copied = range.end;
@@ -151,12 +175,12 @@ impl<'a> Masker<'a> {
     }
 
     fn spans(&mut self, text: &str) -> Vec<Span> {
-        let hash = self.clean.hasher.hash_one(text);
+        let hash = self.clean.hasher.hash_one(text) ^ self.project.stamp;
         let mut spans = Vec::new();
         if !self.clean.holds(hash) {
             spans = through_views(text, 0, &mut |view, spans| {
                 let mut own = Vec::new();
-                rules::find(view, &mut own);
+                rules::find(view, self.project, &mut own);
                 let own = settle(view, own);
                 self.note(view, &own);
                 spans.extend(own);
@@ -170,44 +194,20 @@ impl<'a> Masker<'a> {
             let copies = through_views(text, 0, &mut |view, spans| {
                 self.run.find(view, spans);
                 self.learned.find(view, spans);
+                spans.retain(|span| span.kind != Kind::Custom || !self.project.is_built_in());
                 spans.retain(|span| self.masks_learned_words || !is_wordy(&view[span.range.clone()]));
             });
             if copies.is_empty() && self.masks_learned_words && !self.run.is_empty() {
                 self.clean.add(hash_in_run);
             }
+            self.copies_found += copies.len();
             spans.extend(copies);
         }
         settle(text, spans)
     }
 
     fn note(&mut self, text: &str, spans: &[Span]) {
-        let learnable = spans.iter().filter(|span| span.kind.is_learned());
+        let learnable = spans.iter().filter(|span| span.kind.is_learned() && !matches!(span.rule, Rule::Pattern(_)));
         self.found.extend(learnable.map(|span| (text[span.range.clone()].to_owned(), span.kind)));
     }
-}
-
-/// The kind of secret that an entry of a map holds.
-pub(crate) fn secret_entry(name: &str, value: &str) -> Option<Kind> {
-    let is_working_folder = name.ends_with("PWD") && (value.starts_with('/') || value.get(1..3) == Some(":\\"));
-    secret_name(name).filter(|_| !is_working_folder)
-}
-
-/// Runs `find` on `text` and on what it decodes to, and gives the spans as positions in `text`.
-fn through_views(text: &str, depth: usize, find: &mut impl FnMut(&str, &mut Vec<Span>)) -> Vec<Span> {
-    let mut spans = Vec::new();
-    find(text, &mut spans);
-    if depth == MAX_DEPTH {
-        return spans;
-    }
-    if let Some(view) = View::of(text) {
-        let decoded = through_views(&view.text, depth + 1, find);
-        spans.extend(decoded.into_iter().map(|span| Span::new(view.source_range(&span.range), span.kind)));
-    }
-    for run in BASE64_RUN.find_iter(text) {
-        let Some(decoded) = base64_text(run.as_str()) else { continue };
-        if let Some(span) = settle(&decoded, through_views(&decoded, depth + 1, find)).first() {
-            spans.push(Span::new(run.range(), span.kind));
-        }
-    }
-    spans
 }

@@ -1,15 +1,20 @@
-//! What a redactor remembers about a run from one batch to the next.
+//! What redactors remember about a run from one batch to the next.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use foldhash::HashMap;
 use testlake_proto::{Attempt, Run, Test};
 
+use crate::exposure::Exposure;
 use crate::learned::RunSecrets;
 use crate::masker::Numbers;
+use crate::published::Published;
 
-/// The runs that one redactor follows at once. The one longest silent is forgotten first.
+/// The runs that are followed at once. The one longest silent is forgotten first.
 const MAX_RUNS: usize = 256;
+/// Of those, the ones whose fragments are kept.
+const MAX_RUNS_WITH_FRAGMENTS: usize = 32;
 
 /// The fields that name an attempt.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -23,47 +28,61 @@ impl Identity {
     pub(crate) fn of(attempt: &Attempt) -> Self {
         Self { test: attempt.test.clone(), variant: attempt.variant.clone(), parameters: attempt.parameters.clone() }
     }
-
-    pub(crate) fn restore(self, attempt: &mut Attempt) {
-        (attempt.test, attempt.variant, attempt.parameters) = (self.test, self.variant, self.parameters);
-    }
 }
 
 /// An attempt whose result is still to come.
 pub(crate) struct OpenAttempt {
     /// As first published: a value learned later must not move its other fragments to another test.
-    pub(crate) masked_identity: Identity,
+    pub(crate) test_id: String,
+    pub(crate) variant: String,
     pub(crate) numbers: Numbers,
-    pub(crate) is_secret_on_screen: bool,
+    pub(crate) exposure: Exposure,
 }
+
+/// For each test whose name was masked: the tests as sent that came to share it, numbered in order.
+pub(crate) type Namesakes = HashMap<String, HashMap<String, u32>>;
 
 #[derive(Default)]
 pub(crate) struct RunMemory {
+    pub(crate) is_live: bool,
     pub(crate) learned: RunSecrets,
     /// By identity as sent, and retry.
     pub(crate) open: HashMap<(Identity, u32), OpenAttempt>,
-    /// For each test whose name was masked: the tests as sent that came to share it, numbered in order.
-    pub(crate) namesakes: HashMap<String, HashMap<String, u32>>,
+    pub(crate) namesakes: Namesakes,
+    /// By source, since a correction goes out in a batch of its own source.
+    pub(crate) published: HashMap<String, Published>,
 }
 
-#[derive(Default)]
-pub(crate) struct Memory {
-    runs: VecDeque<(RunKey, RunMemory)>,
+impl RunMemory {
+    fn is_empty(&self) -> bool {
+        !self.is_live && self.learned.is_empty() && self.namesakes.is_empty()
+    }
 }
 
-type RunKey = [String; 3];
+type Followed = ([String; 3], Arc<Mutex<RunMemory>>);
+
+/// Clones share it. Each run has a lock of its own, so a slow batch holds up no other run.
+#[derive(Clone, Default)]
+pub(crate) struct Memory(Arc<Mutex<VecDeque<Followed>>>);
 
 impl Memory {
-    pub(crate) fn take(&mut self, run: &Run) -> (RunKey, RunMemory) {
+    /// A run that is not followed yet is remembered only if `keeps`.
+    pub(crate) fn of(&self, run: &Run, keeps: bool) -> Arc<Mutex<RunMemory>> {
+        let mut runs = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let key = [&run.project, &run.package, &run.id].map(String::clone);
-        let position = self.runs.iter().position(|(known, _)| *known == key);
-        position.and_then(|position| self.runs.remove(position)).unwrap_or((key, RunMemory::default()))
-    }
-
-    pub(crate) fn keep(&mut self, key: RunKey, memory: RunMemory) {
-        if !memory.learned.is_empty() || !memory.open.is_empty() || !memory.namesakes.is_empty() {
-            self.runs.push_front((key, memory));
-            self.runs.truncate(MAX_RUNS);
+        let known = runs.iter().position(|(known, _)| *known == key).and_then(|position| runs.remove(position));
+        if known.is_none() && !keeps {
+            return Arc::default();
         }
+        runs.pop_front_if(|(_, latest)| {
+            Arc::strong_count(latest) == 1 && latest.try_lock().is_ok_and(|latest| latest.is_empty())
+        });
+        let memory = known.map(|(_, memory)| memory).unwrap_or_default();
+        runs.push_front((key, memory.clone()));
+        runs.truncate(MAX_RUNS);
+        if let Some(Ok(mut silent)) = runs.get(MAX_RUNS_WITH_FRAGMENTS).map(|(_, silent)| silent.try_lock()) {
+            silent.published.clear();
+        }
+        memory
     }
 }

@@ -3,7 +3,7 @@
 use crate::span::Kind;
 
 /// The lowercase words of `adminPassword`, `X-API-Key` or `user[pass_word2]`, without digits.
-fn words(name: &str) -> Vec<String> {
+pub(crate) fn words(name: &str) -> Vec<String> {
     let mut words: Vec<String> = Vec::new();
     let mut previous = ' ';
     let mut letters = name.chars().peekable();

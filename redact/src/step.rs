@@ -4,20 +4,23 @@ use testlake_proto::Step;
 
 use crate::masker::Masker;
 use crate::names::{is_one_of, secret_field};
-use crate::span::{Kind, Span, settle};
+use crate::project::Project;
+use crate::span::{Kind, Rule, Span, settle};
 
 /// The value of any other type of step counts as typed, so that a runner's own word for typing is safe.
 const NOT_TYPING: &str = "navigate goto visit open reload request api click dblclick tap hover check uncheck select \
     selectoption upload scroll wait assert assertion expect press keydown keyup";
 
 /// The kind of input that a step's value is, if it must be masked whole.
-pub(crate) fn typed_kind(step: &Step) -> Option<Kind> {
+pub(crate) fn typed_kind(step: &Step, project: &Project) -> Option<Kind> {
     if step.value.is_empty() {
         return None;
     }
     let description = || format!("{} {} {}", step.input_type, step.locator, step.label.replace(&step.value, " "));
     if !is_one_of(&step.r#type, NOT_TYPING) {
-        return Some(secret_field(&description()).unwrap_or(Kind::Input));
+        let description = description();
+        let kind = secret_field(&description).or_else(|| project.is_field(&description).then_some(Kind::Custom));
+        return kind.or((!project.keeps_plain_input).then_some(Kind::Input));
     }
     let is_one_key = is_one_of(&step.r#type, "press keydown keyup") && step.value.chars().count() == 1;
     let is_expected_input = is_one_of(&step.r#type, "assert assertion expect") && step.input_type == "password";
@@ -25,8 +28,8 @@ pub(crate) fn typed_kind(step: &Step) -> Option<Kind> {
 }
 
 /// Whether the step put a secret where a screenshot would show it.
-pub(crate) fn shows_secret(step: &Step) -> bool {
-    match typed_kind(step) {
+pub(crate) fn shows_secret(step: &Step, project: &Project) -> bool {
+    match typed_kind(step, project) {
         None | Some(Kind::Input) => false,
         // Where the type is unknown, a field that is called a password is taken to be one.
         Some(kind) if step.input_type.is_empty() => kind != Kind::Password,
@@ -35,7 +38,7 @@ pub(crate) fn shows_secret(step: &Step) -> bool {
 }
 
 pub(crate) fn mask(masker: &mut Masker<'_>, step: &mut Step) {
-    let typed = typed_kind(step);
+    let typed = typed_kind(step, masker.project);
     // No `..`: a new field does not compile until it is given a rule here.
     let Step {
         r#type,
@@ -77,7 +80,7 @@ fn mask_copies(masker: &mut Masker<'_>, text: &mut String, typed: &str, kind: Ki
     };
     let copies =
         text.match_indices(typed).map(|(start, _)| start).filter(|&start| typed.len() >= 8 || stands_alone(start));
-    let spans = settle(text, copies.map(|start| Span::new(start..start + typed.len(), kind)).collect());
+    let spans = settle(text, copies.map(|start| Span::new(start..start + typed.len(), kind).by(Rule::Typed)).collect());
     if !spans.is_empty() {
         *text = masker.replace(text, &spans);
     }

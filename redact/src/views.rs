@@ -6,6 +6,40 @@ use base64::Engine;
 use base64::alphabet;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 
+use regex::Regex;
+use std::sync::LazyLock;
+
+use crate::learned::Learned;
+use crate::span::{Span, pattern, settle};
+
+/// How many layers of escapes, percent-encoding and base64 are seen through.
+const MAX_DEPTH: usize = 3;
+static BASE64_RUN: LazyLock<Regex> = LazyLock::new(|| pattern("[A-Za-z0-9+/][-_A-Za-z0-9+/]{15,}={0,2}"));
+
+/// Runs `find` on `text` and on what it decodes to, and gives the spans as positions in `text`.
+pub(crate) fn through_views(text: &str, depth: usize, find: &mut impl FnMut(&str, &mut Vec<Span>)) -> Vec<Span> {
+    let mut spans = Vec::new();
+    find(text, &mut spans);
+    if depth == MAX_DEPTH {
+        return spans;
+    }
+    if let Some(view) = View::of(text) {
+        let decoded = through_views(&view.text, depth + 1, find);
+        spans.extend(decoded.into_iter().map(|span| Span { range: view.source_range(&span.range), ..span }));
+    }
+    for run in BASE64_RUN.find_iter(text) {
+        let Some(decoded) = base64_text(run.as_str()) else { continue };
+        if let Some(span) = settle(&decoded, through_views(&decoded, depth + 1, find)).first() {
+            spans.push(Span { range: run.range(), ..*span });
+        }
+    }
+    spans
+}
+
+pub(crate) fn holds(text: &str, values: &Learned) -> bool {
+    !through_views(text, 0, &mut |view, spans| values.find(view, spans)).is_empty()
+}
+
 /// A text with one layer of colour codes, backslash escapes, percent-encoding and character references undone.
 pub(crate) struct View {
     pub(crate) text: String,

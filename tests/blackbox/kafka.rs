@@ -14,7 +14,7 @@ const TOPIC: &str = "testlake.events";
 
 type Cluster = MockCluster<'static, DefaultProducerContext>;
 
-fn cluster() -> (Cluster, Desk) {
+pub(crate) fn cluster() -> (Cluster, Desk) {
     let cluster = MockCluster::new(1).unwrap();
     cluster.create_topic(TOPIC, 2, 1).unwrap();
     let desk = Desk::new().with(&[("TESTLAKE_KAFKA", &cluster.bootstrap_servers()), ("TESTLAKE_FLUSH_AGE", "50ms")]);
@@ -22,7 +22,7 @@ fn cluster() -> (Cluster, Desk) {
 }
 
 /// As a client that is not ours.
-fn publish(cluster: &Cluster, values: &[String]) {
+pub(crate) fn publish(cluster: &Cluster, values: &[String]) {
     let producer: BaseProducer =
         rdkafka::ClientConfig::new().set("bootstrap.servers", cluster.bootstrap_servers()).create().unwrap();
     for value in values {

@@ -9,5 +9,6 @@ mod gateway;
 mod kafka;
 mod live;
 mod questions;
+mod redaction;
 mod runs;
 mod support;

@@ -31,6 +31,7 @@ pub(crate) use captures::classify;
 pub(crate) use error::ReportError;
 pub(crate) use input::{Input, decompressed, expands_too_far, max_expansion, open, private_folder, text};
 pub(crate) use native::{native_batches, parse_native};
+pub use recognise::holds_reports;
 pub(crate) use recognise::{
     Content, HAR, is_cut_short, is_named_as_report, mentions_results, recognise_file, recognise_stream, sniff_stream,
     unsupported, why_no_report,

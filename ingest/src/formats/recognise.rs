@@ -32,6 +32,15 @@ pub(crate) fn recognise_file(path: &Path) -> Result<Content, ReportError> {
     recognise_stream(&file_name(path), &mut File::open(path)?)
 }
 
+/// False for a file that can only be a capture, such as a log, an image or a trace.
+pub fn holds_reports(path: &Path) -> bool {
+    match recognise_file(path) {
+        Ok(Content::Archive) => crate::import::may_hold_a_report(path),
+        Ok(Content::Unsupported(_) | Content::Other) => false,
+        _ => true,
+    }
+}
+
 pub(crate) fn recognise_stream(name: &str, content: &mut dyn Read) -> Result<Content, ReportError> {
     Ok(recognise(name, &text(decompressed(content)?).peek()?.0))
 }

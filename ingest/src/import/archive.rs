@@ -16,7 +16,7 @@ pub(super) fn is_named_as_one(name: &str) -> bool {
 }
 
 /// Spares unpacking the traces and build products that lie beside reports.
-pub(super) fn may_hold_a_report(archive: &Path) -> bool {
+pub(crate) fn may_hold_a_report(archive: &Path) -> bool {
     let mut holds = false;
     let outcome = each_entry(archive, &mut |path, _, content| {
         let name = path.unwrap_or_default().to_string_lossy().into_owned();

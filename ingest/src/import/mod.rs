@@ -13,14 +13,16 @@ mod watch;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 use foldhash::HashSet;
 use testlake_proto::{Batch, Problem, ProblemKind, Run};
-use testlake_redact::{Recall, Redactor};
+use testlake_redact::{Finding, Recall, Redactor, Rulebook};
 use xxhash_rust::xxh3::Xxh3;
 
+pub(crate) use archive::may_hold_a_report;
 pub(crate) use collector::Collector;
 pub(crate) use discover::Report;
 
@@ -84,6 +86,16 @@ impl Importer {
         Self { sender, surroundings, limits, runs: Runs::default(), watched: None }
     }
 
+    /// For a destination that is no lake; a lake's own rules take their place.
+    pub fn set_rules(&mut self, rules: Arc<Rulebook>) {
+        self.sender.redactor.set_rules(rules);
+    }
+
+    /// What redaction took out since the last call. The first call starts the record.
+    pub fn take_findings(&mut self) -> Vec<Finding> {
+        self.sender.redactor.take_findings()
+    }
+
     pub fn show_progress(&mut self, show: Show) {
         self.sender.progress = Some((Instant::now(), show));
     }
@@ -91,6 +103,7 @@ impl Importer {
     /// Files, folders and archives.
     pub fn import_paths(&mut self, paths: &[PathBuf]) -> Result<(), Problem> {
         self.sender.progress.iter_mut().for_each(|(shown_at, _)| *shown_at = Instant::now());
+        self.sender.upload.refresh_rules(&mut self.sender.redactor)?;
         let mut findings = Findings::default();
         paths.iter().for_each(|path| findings.add(path, &path.display().to_string()));
         self.import(findings)
@@ -98,6 +111,7 @@ impl Importer {
 
     /// One report or archive. Native batches are sent as they come; anything else is read twice, from a private copy.
     pub fn import_stream(&mut self, name: &str, stream: impl Read + 'static) -> Result<(), Problem> {
+        self.sender.upload.refresh_rules(&mut self.sender.redactor)?;
         let mut findings = Findings::default();
         match formats::sniff_stream(stream) {
             Ok((true, content)) => return self.sender.send_native(name, content),

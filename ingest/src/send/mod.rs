@@ -9,7 +9,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use testlake_lake::{Lake, RowsBuilder, Writer};
 use testlake_proto::{Problem, ProblemKind};
-use testlake_redact::Redacted;
+use testlake_redact::{Redacted, Redactor};
 use tokio::runtime::Handle;
 
 pub use client::GatewayClient;
@@ -34,6 +34,8 @@ pub enum Destination {
         gateway: Option<GatewayClient>,
     },
     Gateway(GatewayClient),
+    /// For a preview.
+    Nowhere,
 }
 
 /// Batches on their way. Its methods block, so it belongs on a thread that may.
@@ -65,6 +67,14 @@ impl Destination {
 }
 
 impl Upload {
+    /// Gives `redactor` the lake's latest rules, where this process can read the lake.
+    pub(crate) fn refresh_rules(&self, redactor: &mut Redactor) -> Result<(), Problem> {
+        if let Destination::Lake { lake, .. } | Destination::Kafka { lake: Some(lake), .. } = &self.destination {
+            redactor.set_rules(self.runtime.block_on(lake.rules())?);
+        }
+        Ok(())
+    }
+
     /// The batch is durable only once [`Upload::flush`] has returned.
     pub fn send(&mut self, mut batch: Redacted) -> Result<(), Problem> {
         let has_large_capture = batch.captures().any(|capture| capture.content().len() > MAX_INLINE_BYTES);
@@ -92,6 +102,7 @@ impl Upload {
                 Ok(())
             }
             Destination::Gateway(_) => self.add_to_request(batch),
+            Destination::Nowhere => Ok(()),
         }
     }
 

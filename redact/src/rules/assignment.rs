@@ -40,6 +40,16 @@ pub(super) fn find(text: &str, spans: &mut Vec<Span>) {
     }
 }
 
+/// The value that follows a name which is known to be sensitive, as in `name=value` or `<name>value</name>`.
+pub(crate) fn value_at(text: &str, name: &Range<usize>) -> Option<Range<usize>> {
+    if text[..name.start].ends_with('<') && text[name.end..].starts_with('>') {
+        return Some(until(text, name.end + 1, |letter| letter == '<'));
+    }
+    let joiner = JOINER.captures(after(text, name.end, 64)).filter(|joiner| joiner[0].contains([':', '=']))?;
+    let start = name.end + joiner[0].len();
+    Some(quoted(text, start).unwrap_or_else(|| bare(text, start, line_before(text, name.start))))
+}
+
 fn name_around(text: &str, keyword: Range<usize>) -> Range<usize> {
     let is_in_name = |letter: char| letter.is_alphanumeric() || letter == '_' || letter == '-';
     let head = before(text, keyword.start, 128);

@@ -13,6 +13,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub(crate) use samples::*;
+pub(crate) use server::Server;
 
 pub(crate) struct Desk {
     folder: TempDir,
@@ -57,6 +58,8 @@ impl Desk {
         let mut command = Command::new(env!("CARGO_BIN_EXE_testlake"));
         command.args(arguments).current_dir(self.folder.path()).env_clear().envs(self.variables.clone());
         command.env("PATH", std::env::var_os("PATH").unwrap()).env("TZ", "Asia/Tokyo");
+        // These tests need no program but ours. `tests/full` has Tesseract.
+        command.env("TESTLAKE_TESSERACT", "off").env("XDG_CACHE_HOME", self.path(".cache"));
         command
     }
 
