@@ -183,6 +183,15 @@ def test_a_failure_promotes_only_the_latest_steps_requests_and_messages(start, t
     assert len(attempt["steps"]) == 123
 
 
+def test_the_network_log_says_why_a_request_failed(start, testlake):
+    start(testlake.variables, "refused.spec").finish(expect=1)
+
+    attempt = exported_attempts(testlake)["loses a request"]
+    entries = json.loads(content(named(attempt, "network.har")))["log"]["entries"]
+    (lost,) = (entry["response"] for entry in entries if entry["request"]["url"].endswith("/lost"))
+    assert (lost["status"], lost["_failureText"]) == (0, "net::ERR_CONNECTION_REFUSED")
+
+
 def test_timeouts_crashes_and_frozen_pages_keep_playwrights_verdict(start, testlake, topic):
     server = testlake.serve(*topic.consumer_flags)
     start(topic.variables, "mishaps.spec").finish(expect=1)

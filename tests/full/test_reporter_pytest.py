@@ -145,6 +145,16 @@ def test_a_test_that_opens_its_own_browser_is_followed(start, testlake, python, 
     assert objects_holding(testlake.lake, PASSWORD) == []
 
 
+def test_a_password_is_known_though_typing_removes_its_field(start, testlake):
+    start(testlake.variables, "test_fleeting_field.py").finish()
+
+    attempts = exported_attempts(testlake)
+    for name in ("test_sync", "test_async"):
+        assert attempts[name]["steps"][1]["input_type"] == "password"
+    assert objects_holding(testlake.lake, "the page saw")
+    assert objects_holding(testlake.lake, "quiet-harbour") == []
+
+
 def test_a_killed_runner_leaves_what_it_had_and_reads_incomplete(start, testlake, topic):
     server = testlake.serve(*topic.consumer_flags)
     runner = start(topic.variables, "test_gated.py")

@@ -20,7 +20,17 @@ const { AsyncResource } = require("node:async_hooks");
 let root;
 
 /** Runs a function outside any of the test's calls, whose state Playwright keeps in async context. */
-const outsideTestCalls = AsyncResource.bind((/** @type {() => any} */ action) => action());
+const outsideTestCalls = bindToThisContext();
+
+/**
+ * Runs a function as part of one lasting internal call. A new call would take and parse a stack.
+ * @type {typeof outsideTestCalls | undefined}
+ */
+let insideOwnCall;
+
+function bindToThisContext() {
+  return AsyncResource.bind((/** @type {() => any} */ action) => action());
+}
 
 /**
  * Wraps the one method through which all calls pass. By then Playwright has begun the step and taken
@@ -59,8 +69,13 @@ function interceptCalls(playwright, around) {
  * @param {() => Promise<Value>} action
  * @returns {Promise<Value>}
  */
-function unseen(action) {
-  return outsideTestCalls(() => root._wrapApiCall(action, { internal: true }));
+async function unseen(action) {
+  if (insideOwnCall) return insideOwnCall(action);
+  const first = () => {
+    insideOwnCall = bindToThisContext();
+    return action();
+  };
+  return outsideTestCalls(() => root._wrapApiCall(first, { internal: true }));
 }
 
 /**

@@ -86,16 +86,17 @@ class Recording {
     /** @param {string} phase */
     const shootStep = (phase) => this.#shoot(page, phase, `${String(number).padStart(2, "0")}-${phase}.png`, stepId);
     const shootStart = () => this.#shoot(page, "start", "start.png");
-    const tellUrl = () => this.#tell({ stepId, facts: /^(https?|file):/.test(page.url()) ? { url: page.url() } : {} });
+    const value = typedText(call);
 
-    if (!navigates) tellUrl();
+    // One message, since each wakes the runner.
+    if (!navigates) this.#tell({ stepId, facts: { url: urlOf(page), value } });
     // A page is blank until its first navigation, so the scenario starts once that is done.
     if (starts && !navigates) await this.#collect(shootStart);
     if (pairs) await this.#collect(() => shootStep("before"));
     const started = Date.now();
     try {
-      const result = await (typedText(call) === undefined ? proceed() : this.#typingStep(call, proceed, page, frame));
-      if (navigates) tellUrl();
+      const result = await (value === undefined ? proceed() : this.#typingStep(call, proceed, page, frame));
+      if (navigates) this.#tell({ stepId, facts: { url: urlOf(page) } });
       return result;
     } finally {
       // Playwright's own figure would include the screenshots.
@@ -114,7 +115,6 @@ class Recording {
   async #typingStep(call, proceed, page, frame) {
     const { stepId, params } = call;
     const value = typedText(call) ?? "";
-    this.#tell({ stepId, facts: { value } });
     // Asked alongside the action, not after it: the field may appear late, and vanish once it is filled.
     const asked = unseen(() => inputType(call, page)).catch(() => null);
     try {
@@ -122,7 +122,7 @@ class Recording {
     } finally {
       await this.#collect(async () => {
         const type = (await within(INPUT_TYPE_WAIT_MS, asked))?.toLowerCase();
-        this.#tell({ stepId, facts: { input_type: type } });
+        if (type) this.#tell({ stepId, facts: { input_type: type } });
         this.#camera.noteTyping({ frame, selector: params.selector, type, value });
       });
     }
@@ -239,6 +239,11 @@ class Recording {
   #tell(evidence) {
     tellReporter({ testId: this.#info.testId, evidence });
   }
+}
+
+/** @param {Page} page */
+function urlOf(page) {
+  return /^(https?|file):/.test(page.url()) ? page.url() : undefined;
 }
 
 /**

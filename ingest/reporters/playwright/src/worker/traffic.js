@@ -35,11 +35,9 @@ class Traffic {
 
     const watcher = () => /** @type {Traffic} */ (watchers.get(context));
     void unseen(async () => {
+      // Playwright then fills in the request's end and its failure too, with no listener for those.
       context.on("request", (request) => watcher().#onRequest(request));
       context.on("response", (response) => watcher().#onResponse(response));
-      // Playwright fills in a request's end and its failure only for those who listen.
-      context.on("requestfinished", () => {});
-      context.on("requestfailed", () => {});
       context.on("console", (message) => watcher().#log(message.type(), message.text()));
       context.on("weberror", (event) => watcher().#log("pageerror", event.error()?.stack || String(event.error())));
     }).catch(() => {});

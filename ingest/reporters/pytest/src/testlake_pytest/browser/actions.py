@@ -6,7 +6,7 @@ of such private attributes is here, but for the event loop in `calls`.
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -82,6 +82,18 @@ def subject_of(target: Any, arguments: Json) -> Subject:
         case "Keyboard" | "Mouse" | "Touchscreen" if hasattr(inner, "_page"):
             return Subject(public(inner._page))
     return Subject()
+
+
+def listen(target: Any, event: str, listener: Callable[[Any], None]) -> None:
+    """As `target.on`, which would inspect the listener's signature at every event."""
+    public = sys.modules[type(target).__module__].mapping.from_impl
+    target._impl_obj.on(event, lambda inner: listener(public(inner)))
+
+
+async def awaited_attribute(locator: Any, name: str) -> str | None:
+    """Of the first match. A true coroutine under either API, so it can run beside another call."""
+    value: str | None = await locator.first._impl_obj.get_attribute(name=name, timeout=None)
+    return value
 
 
 def is_attached(subject: Subject) -> bool:

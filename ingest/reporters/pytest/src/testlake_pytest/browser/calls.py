@@ -4,6 +4,7 @@ It passes each result through `resolved`. Under the sync API nothing is ever awa
 coroutine runs to its end without an event loop.
 """
 
+import asyncio
 import inspect
 from collections.abc import Coroutine
 from typing import Any, TypeVar
@@ -23,6 +24,15 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
         return result
     coroutine.close()
     raise RuntimeError("a call of Playwright's sync API tried to await")
+
+
+def start_for(target: Any, coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T] | None:
+    """Under the sync API, the task advances only during other calls to Playwright."""
+    if target._loop.is_closed():
+        coroutine.close()
+        return None
+    task: asyncio.Task[T] = target._loop.create_task(coroutine)
+    return task
 
 
 def run_for(page: Any, coroutine: Coroutine[Any, Any, None]) -> None:

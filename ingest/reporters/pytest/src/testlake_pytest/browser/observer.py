@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Coroutine, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -10,10 +9,11 @@ from typing import Any
 from testlake_pytest import clock
 from testlake_pytest.attempt import Attempt
 from testlake_pytest.browser import actions, exchange
-from testlake_pytest.browser.actions import Action, Subject
-from testlake_pytest.browser.calls import resolved, run_for
+from testlake_pytest.browser.actions import Action
+from testlake_pytest.browser.calls import run_for
 from testlake_pytest.browser.camera import Camera
 from testlake_pytest.browser.cover import Cover
+from testlake_pytest.browser.input_type import InputType
 from testlake_pytest.browser.patches import After, Patches
 from testlake_pytest.browser.traffic import Traffic
 from testlake_pytest.wire import Json, contained
@@ -23,8 +23,6 @@ _APIS = (
     ("playwright.sync_api", "sync_playwright", "__exit__"),
     ("playwright.async_api", "async_playwright", "__aexit__"),
 )
-# A field that comes later than this is asked about once more, after it was filled.
-_INPUT_TYPE_TIMEOUT_MS = 500
 
 
 @dataclass
@@ -164,10 +162,9 @@ class Observer:
             await scene.camera.around_step(page, step.index, "before", acts=acts)
             step.fields["url"] = page.url
             step.started = clock.now()
-        types = step.fields["type"] == "fill"
-        if types:
-            # Before typing, which may submit the form and take the field away.
-            step.fields["input_type"] = await _input_type(subject)
+        input_type = InputType(subject) if step.fields["type"] == "fill" else None
+        if input_type:
+            await input_type.before_typing()
         soft_failures = len(actions.soft_failures())
 
         async def after(_result: Any, error: BaseException | None) -> None:
@@ -178,27 +175,15 @@ class Observer:
                 may_wait = error is None or isinstance(error, Exception)
                 if page and action.type == "navigate":
                     step.fields["url"] = arguments.get("url", page.url) if error else page.url
-                if types:
-                    if step.fields["input_type"] is None and error is None:
-                        step.fields["input_type"] = await _input_type(subject)
-                    self._cover.note_typed(subject, step.fields["input_type"], step.fields["value"])
+                if input_type:
+                    found = await input_type.after_typing(typed=error is None)
+                    step.fields["input_type"] = found
+                    if found is None and error is None:
+                        # The field came and went unseen, and may have been a password's.
+                        scene.attempt.hide([step.fields["value"]])
+                    self._cover.note_typed(subject, found, step.fields["value"])
                 scene.attempt.publish_step(step)
                 if page and may_wait and not page.is_closed():
                     await scene.camera.around_step(page, step.index, "after", acts=acts)
 
         return after
-
-
-async def _input_type(subject: Subject) -> str | None:
-    """What tells the redactor that a value is a password. None if the field was not found."""
-    with suppress(Exception):
-        if subject.selector:
-            found = subject.element.first.get_attribute("type", timeout=_INPUT_TYPE_TIMEOUT_MS)
-        elif subject.element:
-            found = subject.element.get_attribute("type")
-        else:
-            # The keyboard. The root always matches, so this never waits for something to focus.
-            focused = subject.page.locator(":root, :focus").last
-            found = focused.get_attribute("type", timeout=_INPUT_TYPE_TIMEOUT_MS)
-        return str(await resolved(found) or "").lower()
-    return None

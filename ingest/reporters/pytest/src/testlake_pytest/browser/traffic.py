@@ -10,6 +10,7 @@ from weakref import WeakSet
 
 from testlake_pytest import clock
 from testlake_pytest.attempt import Attempt
+from testlake_pytest.browser.actions import listen
 from testlake_pytest.browser.exchange import text_of
 from testlake_pytest.wire import Json, shorten
 
@@ -31,10 +32,10 @@ class Traffic:
             return
         self._contexts.add(context)
         # Playwright raises a listener's error in the test, so these do nothing that can fail.
-        context.on("request", self._on_request)
-        context.on("response", self._on_response)
-        context.on("console", self._on_console)
-        context.on("weberror", self._on_page_error)
+        listen(context, "request", self._on_request)
+        listen(context, "response", self._on_response)
+        listen(context, "console", self._on_console)
+        listen(context, "weberror", self._on_page_error)
 
     def clear(self) -> None:
         self._started.clear()
