@@ -443,8 +443,8 @@ def main() -> None:
                 theirs.add(source, [relay.scrub(event) for event in events for _ in rounds])
             size_mb = sum(source.path.stat().st_size for source in sources) / 1e6
             print(
-                f"| {kind.name} | {size_mb:.1f} | {size_mb / ours.cpu_seconds:.0f} "
-                f"| {size_mb / theirs.cpu_seconds:.0f} "
+                f"| {kind.name} | {size_mb:.1f} | {size_mb / ours.cpu_seconds:.1f} "
+                f"| {size_mb / theirs.cpu_seconds:.1f} "
                 f"| {theirs.cpu_seconds / ours.cpu_seconds:.2f} "
                 f"| {sum(len(source.secrets) for source in sources)} "
                 f"| {ours.secrets_left} | {theirs.secrets_left} |",
