@@ -18,13 +18,14 @@ use crate::formats::{Input, parse_native};
 use crate::labels::fill;
 use crate::{Destination, Labels, Spool, Surroundings};
 
-/// How long events gather before they are spooled and sent.
+/// How long events gather before they are spooled.
 const WINDOW: Duration = Duration::from_millis(500);
 const WINDOW_BYTES: usize = 16 << 20;
 /// Further behind than this, the child stops reading images that show no sign of a secret: the runner will not wait.
 const MAX_LAG: Duration = Duration::from_secs(3);
 const LINES_AHEAD: usize = 256;
-const RETRY_PAUSE: Duration = Duration::from_secs(2);
+/// Each delivery to a lake is a commit, whose cost the tests would feel. The spool is safe meanwhile.
+const SEND_EVERY: Duration = Duration::from_secs(3);
 /// How long the end of a run waits for its destination.
 const LAST_CHANCE: Duration = Duration::from_secs(5);
 
@@ -101,17 +102,19 @@ fn keep_sending(
         let outcome = connected.and_then(|connected| {
             spool.send(&connected).map(|summary| {
                 summary.failures.iter().for_each(|failure| eprintln!("set aside: {failure}"));
+                summary.notes.iter().for_each(|note| eprintln!("{note}"));
                 destination = Some(connected);
             })
         });
         if is_last {
             return outcome;
         }
-        let pause_ends = Instant::now() + RETRY_PAUSE;
+        let (pause_ends, mut has_news) = (Instant::now() + SEND_EVERY, outcome.is_err());
         is_last = loop {
-            match woken.recv_timeout(pause_ends.saturating_duration_since(Instant::now())) {
-                Ok(()) if outcome.is_err() => {}
-                woken => break woken == Err(RecvTimeoutError::Disconnected),
+            let patience = if has_news { pause_ends.saturating_duration_since(Instant::now()) } else { Duration::MAX };
+            match woken.recv_timeout(patience) {
+                Ok(()) => has_news = true,
+                Err(why) => break why == RecvTimeoutError::Disconnected,
             }
         };
     }

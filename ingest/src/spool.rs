@@ -8,9 +8,12 @@ use testlake_proto::{Batch, Problem, ProblemKind};
 use testlake_redact::{Recall, Redactor};
 use uuid::Uuid;
 
+use crate::send::MAX_KAFKA_CAPTURE_BYTES;
 use crate::{Destination, Summary};
 
 const EXTENSION: &str = "ndjson";
+/// For captures that wait for a destination which can take them.
+const LARGE: &str = "large";
 
 /// A folder of redacted batches that have not been delivered. Any number of processes may share one.
 #[derive(Clone)]
@@ -23,7 +26,7 @@ impl Spool {
             (Summary::default(), destination.upload(), Redactor::new(Recall::Nothing));
         // The child that spooled them has read the images that it had time for.
         redactor.set_hurried(true);
-        for paths in self.files().chunks(16) {
+        for paths in self.files(destination.takes_large_captures()).chunks(16) {
             upload.refresh_rules(&mut redactor)?;
             for path in paths {
                 // Another process may just have sent it.
@@ -44,7 +47,19 @@ impl Spool {
                         }
                     };
 
-                    let batch = redactor.redact(batch);
+                    let mut batch = redactor.redact(batch);
+                    // They must not hold up the results.
+                    if !destination.takes_large_captures()
+                        && let Some(large) = batch.take_large_captures(MAX_KAFKA_CAPTURE_BYTES)
+                    {
+                        let line =
+                            serde_json::to_vec(&large.into_batch()).map_err(|cause| self.unusable(cause.into()))?;
+                        self.write(&line, LARGE)?;
+                        let advice = "send them with `testlake ingest --spooled` and --lake or --server";
+                        summary
+                            .notes
+                            .insert(format!("captures too large for Kafka stay in {}; {advice}", self.0.display()));
+                    }
                     summary.count(&batch);
                     upload.send(batch)?;
                 }
@@ -58,10 +73,11 @@ impl Spool {
     }
 
     /// Oldest first.
-    fn files(&self) -> Vec<PathBuf> {
+    fn files(&self, with_large: bool) -> Vec<PathBuf> {
         let entries = fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.path());
-        let mut paths: Vec<_> =
-            entries.filter(|path| path.extension().is_some_and(|found| found == EXTENSION)).collect();
+        let mut paths: Vec<_> = entries
+            .filter(|path| path.extension().is_some_and(|found| found == EXTENSION || (with_large && found == LARGE)))
+            .collect();
         paths.sort();
         paths
     }
@@ -75,12 +91,16 @@ impl Spool {
     }
 
     pub(crate) fn add(&self, lines: &[u8]) -> Result<(), Problem> {
+        self.write(lines, EXTENSION)
+    }
+
+    fn write(&self, lines: &[u8], extension: &str) -> Result<(), Problem> {
         let write = || {
             fs::create_dir_all(&self.0)?;
             let mut staged = tempfile::NamedTempFile::new_in(&self.0)?;
             staged.write_all(lines)?;
             staged.as_file().sync_all()?;
-            staged.persist(self.0.join(format!("{}.{EXTENSION}", Uuid::now_v7())))?;
+            staged.persist(self.0.join(format!("{}.{extension}", Uuid::now_v7())))?;
             Ok(())
         };
         // A process that ends removes the folder if it is empty, perhaps in between.

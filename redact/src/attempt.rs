@@ -2,6 +2,7 @@
 
 use testlake_proto::{Attempt, Outcome, Test};
 
+use crate::capture::Content;
 use crate::exposure::{self, Exposure};
 use crate::masker::{MAX_PASSES, Masker};
 use crate::project::BUILT_IN;
@@ -14,16 +15,17 @@ pub(crate) fn mask(masker: &mut Masker<'_>, attempt: &mut Attempt) {
         masker.exposure = masker.exposure.max(Exposure::Typed);
     }
     learn_declared(masker, attempt);
-    for _ in 0..MAX_PASSES {
-        let (project, exposure) = (std::mem::replace(&mut masker.project, &BUILT_IN), masker.exposure);
+    for pass in 0..MAX_PASSES {
+        let (known, exposure) = (masker.learned.len(), masker.exposure);
+        let project = std::mem::replace(&mut masker.project, &BUILT_IN);
         mask_names(masker, attempt);
         masker.project = project;
-        mask_evidence(masker, attempt);
-        let has_images = || attempt.captures.iter().any(|capture| !capture.data.is_empty());
-        if !masker.numbers.is_empty() || has_images() {
+        mask_evidence(masker, attempt, pass > 0);
+        let has_images = || attempt.captures.iter().any(|capture| Content::may_show_a_screen(&capture.data));
+        if has_images() || (masker.is_live && !masker.numbers.is_empty()) {
             masker.exposure = masker.exposure.max(exposure::of_attempt(attempt));
         }
-        if !masker.learn_found() && (masker.exposure == exposure || !has_images()) {
+        if masker.learned.len() == known && (masker.exposure == exposure || !has_images()) {
             break;
         }
     }
@@ -70,7 +72,7 @@ pub(crate) fn mask_names(masker: &mut Masker<'_>, attempt: &mut Attempt) {
 }
 
 /// Masks everything else.
-fn mask_evidence(masker: &mut Masker<'_>, attempt: &mut Attempt) {
+fn mask_evidence(masker: &mut Masker<'_>, attempt: &mut Attempt, is_repeat: bool) {
     let Attempt {
         steps,
         captures,
@@ -98,6 +100,6 @@ fn mask_evidence(masker: &mut Masker<'_>, attempt: &mut Attempt) {
         }
     }
     for capture in captures {
-        capture::mask(masker, capture);
+        capture::mask(masker, capture, is_repeat);
     }
 }

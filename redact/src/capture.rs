@@ -6,6 +6,7 @@ use bytes::Bytes;
 use testlake_proto::Capture;
 
 use crate::exposure::Exposure;
+use crate::json_tree::Node;
 use crate::masker::Masker;
 use crate::{archive, json, pixels};
 
@@ -33,6 +34,11 @@ impl<'a> Content<'a> {
         )
     }
 
+    /// Whether it is an image or a clip, or can hold some.
+    pub(crate) fn may_show_a_screen(data: &[u8]) -> bool {
+        Self::is_pixels(data) || data.starts_with(b"PK") || data.starts_with(&[0x1f, 0x8b])
+    }
+
     pub(crate) fn of(data: &'a [u8]) -> Self {
         match data {
             _ if Self::is_pixels(data) => Self::Pixels,
@@ -40,16 +46,16 @@ impl<'a> Content<'a> {
             [0x1f, 0x8b, ..] => Self::Gzip,
             [b'%', b'P', b'D', b'F', ..] => Self::Unknown,
             _ => {
-                let (text, _, _) = encoding_rs::UTF_8.decode(data);
+                let (text, _, has_errors) = encoding_rs::UTF_8.decode(data);
                 let unreadable = memchr::memchr_iter(0, text.as_bytes()).count()
-                    + memchr::memmem::find_iter(text.as_bytes(), "\u{fffd}").count();
+                    + if has_errors { text.matches(char::REPLACEMENT_CHARACTER).count() } else { 0 };
                 if unreadable * 10 > text.len() { Self::Unknown } else { Self::Text(text) }
             }
         }
     }
 }
 
-pub(crate) fn mask(masker: &mut Masker<'_>, capture: &mut Capture) {
+pub(crate) fn mask(masker: &mut Masker<'_>, capture: &mut Capture, is_repeat: bool) {
     // No `..`: a new field does not compile until it is given a rule here.
     let Capture {
         kind,
@@ -71,6 +77,11 @@ pub(crate) fn mask(masker: &mut Masker<'_>, capture: &mut Capture) {
     let is_message = kind.starts_with("api_");
     for field in [kind, phase, name, media_type, &mut *withheld].into_iter().chain(redactions.iter_mut()) {
         masker.text(field);
+    }
+    let content = if data.is_empty() { text.as_bytes() } else { &data[..] };
+    // A second pass is for the values learned since, which one search of the whole rules out sooner.
+    if is_repeat && matches!(Content::of(content), Content::Text(text) if !masker.has_copies(&text)) {
+        return;
     }
     masker.record.clear();
     if let Some(masked) = masked_document(masker, text, is_message) {
@@ -129,10 +140,9 @@ fn bare_image(image: &[u8]) -> Result<Option<Vec<u8>>, &'static str> {
 }
 
 fn masked_document(masker: &mut Masker<'_>, text: &str, is_message: bool) -> Option<String> {
-    match json::parse(text) {
-        Some(document) if is_message => json::mask_message(masker, document),
-        Some(document) => json::mask(masker, document, 0),
-        None if text.starts_with('{') && text.lines().all(|line| line.is_empty() || json::parse(line).is_some()) => {
+    match Node::parse(text) {
+        Some(document) => json::mask(masker, text, &document, is_message, 0),
+        None if text.starts_with('{') && text.lines().all(|line| line.is_empty() || Node::parse(line).is_some()) => {
             let lines: Vec<_> =
                 text.split('\n').map(|line| masker.masked(line, 0).map_or(line.into(), Cow::Owned)).collect();
             lines.iter().any(|line| matches!(line, Cow::Owned(_))).then(|| lines.join("\n"))

@@ -5,7 +5,7 @@ use testlake_proto::Capture;
 
 use crate::capture::{self, Content};
 use crate::exposure::Exposure;
-use crate::learned::{Learned, RunSecrets};
+use crate::learned::Learned;
 use crate::masker::{CleanTexts, Masker};
 use crate::names::is_no_secret;
 use crate::pixels::{self, Readings, Screen};
@@ -21,7 +21,6 @@ const NUMBER: usize = 9001;
 pub struct Eraser {
     value: String,
     learned: Learned,
-    secrets: RunSecrets,
     clean: CleanTexts,
 }
 
@@ -46,12 +45,9 @@ impl Eraser {
                 "the value is under {MIN_BYTES} bytes, a common word or a placeholder, so purging it would ruin evidence"
             ));
         }
-        let [mut learned, mut same] = <[Learned; 2]>::default();
+        let mut learned = Learned::default();
         learned.learn(value, Kind::Secret);
-        same.extend(&learned);
-        let mut secrets = RunSecrets::default();
-        secrets.absorb(same);
-        Ok(Self { value: value.into(), learned, secrets, clean: CleanTexts::default() })
+        Ok(Self { value: value.into(), learned, clean: CleanTexts::default() })
     }
 
     /// `None` when the value is not in the text, in any spelling.
@@ -92,7 +88,7 @@ impl Eraser {
     }
 
     fn masker(&mut self) -> Masker<'_> {
-        let mut masker = Masker::new(&mut self.clean, &self.secrets, &BUILT_IN);
+        let mut masker = Masker::new(&mut self.clean, &self.learned, &BUILT_IN);
         masker.first_number = NUMBER;
         masker
     }

@@ -10,6 +10,7 @@ mod capture;
 mod eraser;
 mod exposure;
 mod json;
+mod json_tree;
 mod learned;
 mod masker;
 mod memory;
@@ -25,6 +26,7 @@ mod rules;
 mod run;
 mod span;
 mod step;
+mod triggers;
 mod views;
 
 pub use eraser::{Erased, Eraser};

@@ -7,18 +7,22 @@ use foldhash::HashMap;
 use foldhash::quality::RandomState;
 
 use crate::exposure::Exposure;
-use crate::learned::{Learned, RunSecrets};
+use crate::json;
+use crate::json_tree::{self, Node};
+use crate::learned::Learned;
 use crate::names::is_wordy;
 use crate::project::Project;
 use crate::rules::{self, credential_spans};
-use crate::span::{Kind, Rule, Span, placeholder, settle};
-use crate::views::through_views;
+use crate::span::{Kind, Rule, Span, placeholder, placeholders, settle};
+use crate::triggers::windows;
+use crate::views::{self, Layers};
 
 /// A mask changes what stands beside a value, so rules run again until they find nothing.
 const MAX_ROUNDS: usize = 8;
 /// A pass can teach a value that an earlier field also holds, and so on; real chains are two long.
 pub(crate) const MAX_PASSES: usize = 4;
-const CLEAN_SLOTS: usize = 1 << 17;
+const LARGE_TEXT_BYTES: usize = 256 << 10;
+const CLEAN_SLOTS: usize = 1 << 14;
 
 /// Hashes of texts in which the rules found nothing. Labels, locators and names repeat endlessly.
 pub(crate) struct CleanTexts {
@@ -47,25 +51,25 @@ pub(crate) type Numbers = HashMap<String, (usize, Rule)>;
 
 pub(crate) struct Masker<'a> {
     clean: &'a mut CleanTexts,
-    run: &'a RunSecrets,
+    run: &'a Learned,
     pub(crate) project: &'a Project,
     /// What this attempt has taught beyond that.
     pub(crate) learned: Learned,
     pub(crate) numbers: Numbers,
     pub(crate) first_number: usize,
     pub(crate) exposure: Exposure,
+    /// Whether other fragments of the attempt can hold images.
+    pub(crate) is_live: bool,
     /// How many copies of learned values were met.
     pub(crate) copies_found: usize,
     /// What was masked or removed since this was last cleared.
     pub(crate) record: BTreeSet<String>,
     /// Off for names, where a password such as "admin" would rename every test that mentions one.
     pub(crate) masks_learned_words: bool,
-    /// Values found by rule. They are learned between passes, so that the search is rebuilt once and not per value.
-    found: Vec<(String, Kind)>,
 }
 
 impl<'a> Masker<'a> {
-    pub(crate) fn new(clean: &'a mut CleanTexts, run: &'a RunSecrets, project: &'a Project) -> Self {
+    pub(crate) fn new(clean: &'a mut CleanTexts, run: &'a Learned, project: &'a Project) -> Self {
         let (learned, numbers, record, exposure) = Default::default();
         Self {
             clean,
@@ -73,12 +77,12 @@ impl<'a> Masker<'a> {
             project,
             first_number: 1,
             exposure,
+            is_live: false,
             copies_found: 0,
             learned,
             numbers,
             record,
             masks_learned_words: true,
-            found: Vec::new(),
         }
     }
 
@@ -86,18 +90,6 @@ impl<'a> Masker<'a> {
         if !self.run.contains(value.trim()) {
             self.learned.learn(value, kind);
         }
-    }
-
-    /// Learns what the rules have found so far, and tells whether any of it is new.
-    pub(crate) fn learn_found(&mut self) -> bool {
-        let known = self.learned.len();
-        for (value, kind) in std::mem::take(&mut self.found) {
-            // A rule can be wrong about a plain word or a short cookie, and its copies would take much evidence along.
-            if !is_wordy(&value) && (value.len() >= 8 || kind == Kind::Password) || value.len() >= 16 {
-                self.learn(&value, kind);
-            }
-        }
-        self.learned.len() > known
     }
 
     /// Masks any text, which stays valid if it is JSON.
@@ -112,19 +104,57 @@ impl<'a> Masker<'a> {
         if text.len() < 4 {
             return None;
         }
-        if let Some(document) = crate::json::parse(text).filter(|_| depth < crate::json::MAX_DEPTH) {
-            return crate::json::mask(self, document, depth);
+        let hash = self.clean.hasher.hash_one(text) ^ self.project.stamp;
+        if self.clean.holds(self.with_values(hash)) {
+            return None;
+        } else if let Some(document) = Node::parse(text).filter(|_| depth < json_tree::MAX_DEPTH) {
+            return json::mask(self, text, &document, false, depth);
         }
-        let mut masked: Option<String> = None;
-        for _ in 0..MAX_ROUNDS {
-            let current = masked.as_deref().unwrap_or(text);
-            let spans = self.spans(current);
+        let spans = self.spans(text, hash);
+        if spans.is_empty() {
+            return None;
+        }
+        let mut masked = self.replace(text, &spans);
+        for round in 1..MAX_ROUNDS {
+            let mut spans = Vec::new();
+            // Only a line that changed can show more. If one does, it may have taught a value, and all are read again.
+            let changed = if round > 1 {
+                Vec::from_iter(Some(0..masked.len()))
+            } else {
+                windows(&masked, placeholders(&masked).map(|(place, _)| place.start), 0)
+            };
+            rules::in_windows(&masked, changed, &mut spans, |part, spans| {
+                spans.extend(self.spans(part, self.clean.hasher.hash_one(part) ^ self.project.stamp))
+            });
             if spans.is_empty() {
+                if self.masks_learned_words {
+                    self.clean.add(self.with_values(self.clean.hasher.hash_one(masked.as_str()) ^ self.project.stamp));
+                }
                 break;
             }
-            masked = Some(self.replace(current, &spans));
+            masked = self.replace(&masked, &spans);
         }
-        masked
+        Some(masked)
+    }
+
+    pub(crate) fn has_copies(&self, text: &str) -> bool {
+        if self.clean.holds(self.with_values(self.clean.hasher.hash_one(text) ^ self.project.stamp)) {
+            return false;
+        }
+        // An escape or a colour code leaves a piece of a long plain value as it is, so a large text need not be decoded.
+        let is_plain =
+            |value: &str| value.split(|letter: char| !letter.is_ascii_alphanumeric()).any(|part| part.len() >= 16);
+        if text.len() < LARGE_TEXT_BYTES || !self.learned.values().all(is_plain) {
+            return views::holds(text, &self.learned);
+        }
+        let mut copies = Vec::new();
+        self.learned.find(text, &mut copies);
+        !copies.is_empty()
+    }
+
+    /// The mark of a text that holds none of the values known now, and nothing by rule.
+    fn with_values(&self, hash: u64) -> u64 {
+        hash ^ self.run.stamp.wrapping_add(self.learned.stamp)
     }
 
     /// Masks a value whose name says that it is a secret.
@@ -140,7 +170,7 @@ impl<'a> Masker<'a> {
         let spans = settle(value, spans);
         self.note(value, &spans);
         let masked = (!spans.is_empty()).then(|| self.replace(value, &spans));
-        self.masked(masked.as_deref().unwrap_or(value), crate::json::MAX_DEPTH).or(masked)
+        self.masked(masked.as_deref().unwrap_or(value), json_tree::MAX_DEPTH).or(masked)
     }
 
     /// Masks parameters, an environment or attributes: values by their names, and the names too.
@@ -174,31 +204,27 @@ impl<'a> Masker<'a> {
         masked + &text[copied..]
     }
 
-    fn spans(&mut self, text: &str) -> Vec<Span> {
-        let hash = self.clean.hasher.hash_one(text) ^ self.project.stamp;
-        let mut spans = Vec::new();
+    fn spans(&mut self, text: &str, hash: u64) -> Vec<Span> {
+        let (layers, mut spans) = (Layers::of(text), Vec::new());
         if !self.clean.holds(hash) {
-            spans = through_views(text, 0, &mut |view, spans| {
-                let mut own = Vec::new();
-                rules::find(view, self.project, &mut own);
-                let own = settle(view, own);
-                self.note(view, &own);
-                spans.extend(own);
+            spans = layers.spans(&mut |view, hits, spans| {
+                rules::find(view, hits, self.project, spans);
+                *spans = settle(view, std::mem::take(spans));
+                self.note(view, spans);
             });
             if spans.is_empty() {
                 self.clean.add(hash);
             }
         }
-        let hash_in_run = hash ^ self.run.stamp;
-        if !self.learned.is_empty() || !(self.run.is_empty() || self.clean.holds(hash_in_run)) {
-            let copies = through_views(text, 0, &mut |view, spans| {
+        if !self.learned.is_empty() || !self.run.is_empty() {
+            let copies = layers.spans(&mut |view, _, spans| {
                 self.run.find(view, spans);
                 self.learned.find(view, spans);
                 spans.retain(|span| span.kind != Kind::Custom || !self.project.is_built_in());
                 spans.retain(|span| self.masks_learned_words || !is_wordy(&view[span.range.clone()]));
             });
-            if copies.is_empty() && self.masks_learned_words && !self.run.is_empty() {
-                self.clean.add(hash_in_run);
+            if copies.is_empty() && spans.is_empty() && self.masks_learned_words {
+                self.clean.add(self.with_values(hash));
             }
             self.copies_found += copies.len();
             spans.extend(copies);
@@ -206,8 +232,14 @@ impl<'a> Masker<'a> {
         settle(text, spans)
     }
 
+    /// Learns what a rule has found.
     fn note(&mut self, text: &str, spans: &[Span]) {
-        let learnable = spans.iter().filter(|span| span.kind.is_learned() && !matches!(span.rule, Rule::Pattern(_)));
-        self.found.extend(learnable.map(|span| (text[span.range.clone()].to_owned(), span.kind)));
+        for span in spans.iter().filter(|span| span.kind.is_learned() && !matches!(span.rule, Rule::Pattern(_))) {
+            let value = &text[span.range.clone()];
+            // A rule can be wrong about a plain word or a short cookie, and its copies would take much evidence along.
+            if value.len() >= 16 || (!is_wordy(value) && (value.len() >= 8 || span.kind == Kind::Password)) {
+                self.learn(value, span.kind);
+            }
+        }
     }
 }

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use testlake_proto::{Attempt, Run, Test};
 
 use crate::exposure::Exposure;
-use crate::learned::RunSecrets;
+use crate::learned::Learned;
 use crate::masker::Numbers;
 use crate::published::Published;
 
@@ -45,7 +45,7 @@ pub(crate) type Namesakes = HashMap<String, HashMap<String, u32>>;
 #[derive(Default)]
 pub(crate) struct RunMemory {
     pub(crate) is_live: bool,
-    pub(crate) learned: RunSecrets,
+    pub(crate) learned: Learned,
     /// By identity as sent, and retry.
     pub(crate) open: HashMap<(Identity, u32), OpenAttempt>,
     pub(crate) namesakes: Namesakes,

@@ -1,6 +1,14 @@
 //! Whether a name announces a secret, and whether a value looks like one. Names are judged by whole words.
 
+use std::cell::RefCell;
+
+use foldhash::HashMap;
+
 use crate::span::Kind;
+use crate::triggers::has_keyword;
+
+/// The same few names come again and again.
+const MAX_JUDGED_NAMES: usize = 4096;
 
 /// The lowercase words of `adminPassword`, `X-API-Key` or `user[pass_word2]`, without digits.
 pub(crate) fn words(name: &str) -> Vec<String> {
@@ -35,7 +43,7 @@ const TRAILERS: &str = "value values val confirm confirmation hash raw plain tex
 /// A name that ends in one of these describes a secret and does not hold it.
 const DESCRIPTIONS: &str = "length len policy ttl type url uri file path dir name count id ids arn label hint error \
     errors message required enabled strength expiry expires at min max reset rules pattern regex endpoint version ref \
-    button link page form view mode status changed visible toggle spec ts js py java rb go cs feature test tests";
+    stdin button link page form view mode status changed visible toggle spec ts js py java rb go cs feature test tests";
 const QUESTIONS: &str = "has is use uses show need needs require requires allow allows max min num no with should can";
 
 fn kind_of_word(word: &str, before: &str) -> Option<Kind> {
@@ -45,7 +53,7 @@ fn kind_of_word(word: &str, before: &str) -> Option<Kind> {
             Some(Kind::Password)
         }
         "passe" if before == "de" => Some(Kind::Password),
-        _ if ends_in(&["password", "passwd", "passwords"]) => Some(Kind::Password),
+        _ if ends_in(&["password", "passwd", "passwords", "storepass", "keypass"]) => Some(Kind::Password),
         "token" if is_one_of(before, "page next continuation cancellation unexpected sync") => None,
         "auth" | "authorization" | "jwt" | "bearer" | "csrf" | "xsrf" | "credential" | "credentials" | "creds"
         | "secrets" => Some(Kind::Token),
@@ -69,9 +77,19 @@ fn kind_at(words: &[String], position: usize) -> Option<Kind> {
 
 /// The kind of secret that a key, header, variable or parameter of this name holds.
 pub(crate) fn secret_name(name: &str) -> Option<Kind> {
-    if name.len() > 128 {
+    thread_local!(static JUDGED: RefCell<HashMap<String, Option<Kind>>> = RefCell::default());
+    if name.len() > 128 || !has_keyword(name) {
         return None;
     }
+    JUDGED.with_borrow_mut(|judged| {
+        if judged.len() == MAX_JUDGED_NAMES {
+            judged.clear();
+        }
+        judged.get(name).copied().unwrap_or_else(|| *judged.entry(name.into()).or_insert(judge(name)))
+    })
+}
+
+fn judge(name: &str) -> Option<Kind> {
     let words = words(name);
     if is_one_of(words.first()?, QUESTIONS) || words.iter().any(|word| word == "allow") {
         return None;
@@ -91,19 +109,22 @@ pub fn is_secret_name(name: &str) -> bool {
 
 /// The kind of secret that a form field takes, from any word of its locator or label.
 pub(crate) fn secret_field(description: &str) -> Option<Kind> {
-    let words = words(&description[..description.floor_char_boundary(1024)]);
+    let description = &description[..description.floor_char_boundary(1024)];
+    let words = has_keyword(description).then(|| words(description))?;
     let is_about_the_page = |word: &str| is_one_of(word, "auth cookie cookies");
     (0..words.len()).filter(|&at| !is_about_the_page(&words[at])).filter_map(|at| kind_at(&words, at)).min()
 }
 
 /// Headers that are removed from a request's or response's own list.
 pub(crate) fn is_auth_header(name: &str) -> bool {
-    secret_name(name).is_some() || words(name).last().is_some_and(|word| is_one_of(word, "session authentication"))
+    has_keyword(name)
+        && (secret_name(name).is_some()
+            || words(name).last().is_some_and(|word| is_one_of(word, "session authentication")))
 }
 
 const NO_SECRET: &str = "true false null none nil undefined yes no on off n/a empty missing required invalid expired \
     passed failed skipped ok pass fail error pending string str int number boolean bool any object redacted masked \
-    hidden filtered enabled disabled include omit same-origin bearer basic";
+    hidden filtered enabled disabled include omit same-origin read write bearer basic";
 
 /// Values that stand where a secret could, and are none: flags, references, and masks that others applied.
 pub(crate) fn is_no_secret(value: &str) -> bool {
@@ -113,6 +134,7 @@ pub(crate) fn is_no_secret(value: &str) -> bool {
         || is_one_of(value.trim_matches(['*', '[', ']', '<', '>', '(', ')', '.']), NO_SECRET)
         || is_reference("${", "}")
         || is_reference("{{", "}}")
+        || value.strip_prefix('#').is_some_and(|selector| is_wordy(selector) && secret_field(selector).is_some())
         || value.strip_prefix('$').is_some_and(is_variable)
         || ["process.env", "os.environ", "os.getenv"].iter().any(|source| value.starts_with(source))
 }

@@ -78,6 +78,23 @@ impl Redacted {
         captures.filter(|capture| capture.content().len() > max_inline_bytes).map(detach).collect()
     }
 
+    /// Moves each capture of more than `max_bytes` into a batch of their own, which can be sent at another time.
+    pub fn take_large_captures(&mut self, max_bytes: usize) -> Option<Self> {
+        let part = |attempt: &mut Attempt| {
+            let captures: Vec<_> =
+                attempt.captures.extract_if(.., |capture| capture.content().len() > max_bytes).collect();
+            (!captures.is_empty()).then(|| Attempt {
+                captures,
+                steps: Vec::new(),
+                result: None,
+                split: true,
+                ..attempt.clone()
+            })
+        };
+        let attempts: Vec<_> = self.attempts.iter_mut().filter_map(part).collect();
+        (!attempts.is_empty()).then(|| Self::new(self.run.clone(), attempts))
+    }
+
     /// Marks the references to `digest` as withheld.
     pub fn withhold(&mut self, digest: &str, why: &'static str) {
         for capture in self.attempts.iter_mut().flat_map(|attempt| &mut attempt.captures) {

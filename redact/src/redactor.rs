@@ -5,7 +5,7 @@ use std::sync::{Arc, PoisonError};
 use testlake_proto::{Attempt, Batch, Run, Timestamp, test_id};
 
 use crate::exposure::Exposure;
-use crate::learned::{Learned, RunSecrets};
+use crate::learned::Learned;
 use crate::masker::{CleanTexts, Masker, Numbers};
 use crate::memory::{Identity, Memory, Namesakes, OpenAttempt, RunMemory};
 use crate::names::is_wordy;
@@ -104,7 +104,7 @@ impl Redactor {
             self.memory.of(&run, self.recall == Recall::EveryRun || (self.recall == Recall::LiveRuns && run.live));
         let memory = &mut *memory.lock().unwrap_or_else(PoisonError::into_inner);
         memory.is_live |= run.live && self.recall != Recall::Nothing;
-        run::mask_identity(&mut Masker::new(&mut self.clean, &RunSecrets::default(), &BUILT_IN), &mut run);
+        run::mask_identity(&mut Masker::new(&mut self.clean, &Learned::default(), &BUILT_IN), &mut run);
 
         let mut work = Work { run: &run, project, memory, clean: &mut self.clean, taught: Learned::default() };
         work.learn_environment(&self.environment);
@@ -145,13 +145,14 @@ impl Work<'_> {
 
     fn absorb(&mut self, learned: Learned) {
         self.taught.extend(&learned);
-        self.memory.learned.absorb(learned);
+        self.memory.learned.extend_within_limit(&learned);
     }
 
     fn mask(&mut self, mut attempt: Attempt) -> Masked {
         let sent = (Identity::of(&attempt), attempt.retry);
         let mut earlier = if self.memory.open.is_empty() { None } else { self.memory.open.remove(&sent) };
         let mut masker = Masker::new(self.clean, &self.memory.learned, self.project);
+        masker.is_live = self.memory.is_live;
         if let Some(earlier) = &mut earlier {
             (masker.numbers, masker.exposure) = (std::mem::take(&mut earlier.numbers), earlier.exposure);
         }

@@ -43,6 +43,7 @@ pub(crate) fn mask_details(masker: &mut Masker<'_>, run: &mut Run) {
         live: _,
     } = run;
     for _ in 0..MAX_PASSES {
+        let known = masker.learned.len();
         masker.masks_learned_words = false;
         for text in [&mut *commit, branch, build_url, report] {
             masker.text(text);
@@ -52,7 +53,7 @@ pub(crate) fn mask_details(masker: &mut Masker<'_>, run: &mut Run) {
         for error in errors.iter_mut() {
             masker.text(error);
         }
-        if !masker.learn_found() {
+        if masker.learned.len() == known {
             break;
         }
     }

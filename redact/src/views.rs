@@ -6,81 +6,123 @@ use base64::Engine;
 use base64::alphabet;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 
-use regex::Regex;
-use std::sync::LazyLock;
+use std::borrow::Cow;
 
 use crate::learned::Learned;
-use crate::span::{Span, pattern, settle};
+use crate::span::{Span, settle};
+use crate::triggers::{Hits, windows};
 
 /// How many layers of escapes, percent-encoding and base64 are seen through.
 const MAX_DEPTH: usize = 3;
-static BASE64_RUN: LazyLock<Regex> = LazyLock::new(|| pattern("[A-Za-z0-9+/][-_A-Za-z0-9+/]{15,}={0,2}"));
+const MIN_BASE64: usize = 16;
 
-/// Runs `find` on `text` and on what it decodes to, and gives the spans as positions in `text`.
-pub(crate) fn through_views(text: &str, depth: usize, find: &mut impl FnMut(&str, &mut Vec<Span>)) -> Vec<Span> {
-    let mut spans = Vec::new();
-    find(text, &mut spans);
-    if depth == MAX_DEPTH {
-        return spans;
+/// A text and all that it decodes to.
+pub(crate) struct Layers<'a> {
+    text: Cow<'a, str>,
+    hits: Hits,
+    /// With the edits that lead back to `text`.
+    unescaped: Option<Box<(Layers<'static>, Edits)>>,
+    /// With the run of base64 that each is.
+    decoded: Vec<(Range<usize>, Layers<'static>)>,
+}
+
+impl<'a> Layers<'a> {
+    pub(crate) fn of(text: &'a str) -> Self {
+        Self::at_depth(text.into(), 0)
     }
-    if let Some(view) = View::of(text) {
-        let decoded = through_views(&view.text, depth + 1, find);
-        spans.extend(decoded.into_iter().map(|span| Span { range: view.source_range(&span.range), ..span }));
-    }
-    for run in BASE64_RUN.find_iter(text) {
-        let Some(decoded) = base64_text(run.as_str()) else { continue };
-        if let Some(span) = settle(&decoded, through_views(&decoded, depth + 1, find)).first() {
-            spans.push(Span { range: run.range(), ..*span });
+
+    fn at_depth(text: Cow<'a, str>, depth: usize) -> Self {
+        let mut layers = Self { hits: Hits::of(&text), text, unescaped: None, decoded: Vec::new() };
+        if depth < MAX_DEPTH {
+            let deeper = |text: String| Layers::at_depth(text.into(), depth + 1);
+            layers.unescaped = View::of(&layers.text).map(|view| Box::new((deeper(view.text), view.edits)));
+            let decode = |run: &Range<usize>| {
+                let start = run.end - layers.text[run.clone()].trim_start_matches(['-', '_']).len();
+                let end = run.end + layers.text[run.end..].bytes().take(2).take_while(|byte| *byte == b'=').count();
+                (run.end - start >= MIN_BASE64)
+                    .then(|| base64_text(&layers.text[start..end]))?
+                    .map(|text| (start..end, deeper(text)))
+            };
+            layers.decoded = layers.hits.runs.iter().filter_map(decode).collect();
         }
+        layers
     }
-    spans
+
+    /// Runs `find` on each, and gives the spans as positions in the text.
+    pub(crate) fn spans(&self, find: &mut impl FnMut(&str, &Hits, &mut Vec<Span>)) -> Vec<Span> {
+        let mut spans = Vec::new();
+        find(&self.text, &self.hits, &mut spans);
+        if let Some((view, edits)) = self.unescaped.as_deref() {
+            spans.extend(
+                view.spans(find).into_iter().map(|span| Span { range: source_range(edits, &span.range), ..span }),
+            );
+        }
+        for (run, decoded) in &self.decoded {
+            spans.extend(
+                settle(&decoded.text, decoded.spans(find)).first().map(|span| Span { range: run.clone(), ..*span }),
+            );
+        }
+        spans
+    }
 }
 
 pub(crate) fn holds(text: &str, values: &Learned) -> bool {
-    !through_views(text, 0, &mut |view, spans| values.find(view, spans)).is_empty()
+    !Layers::of(text).spans(&mut |view, _, spans| values.find(view, spans)).is_empty()
 }
 
-/// A text with one layer of colour codes, backslash escapes, percent-encoding and character references undone.
-pub(crate) struct View {
-    pub(crate) text: String,
-    /// Each replacement: its range in the view, and in the source.
-    edits: Vec<(Range<usize>, Range<usize>)>,
+/// Each replacement: its range in the view, and in the source.
+type Edits = Vec<(Range<usize>, Range<usize>)>;
+
+/// The lines that have colour codes, backslash escapes, percent-encoding or character references, with one layer undone.
+struct View {
+    text: String,
+    edits: Edits,
 }
 
 impl View {
     /// `None` when there is nothing to undo.
-    pub(crate) fn of(source: &str) -> Option<Self> {
-        let mut view = Self { text: String::new(), edits: Vec::new() };
-        let mut copied = 0;
-        let bytes = source.as_bytes();
+    fn of(source: &str) -> Option<Self> {
+        let (bytes, mut codes) = (source.as_bytes(), Vec::<(Range<usize>, Option<char>)>::new());
         let mut escapes = memchr::memchr3_iter(0x1b, b'\\', b'%', bytes).peekable();
         let mut references = memchr::memchr_iter(b'&', bytes).peekable();
         loop {
             let next_escape = escapes.peek().copied().unwrap_or(usize::MAX);
             let Some(at) = references.next_if(|&at| at < next_escape).or_else(|| escapes.next()) else { break };
-            let Some((length, letter)) = (at >= copied).then(|| undo(&source[at..])).flatten() else { continue };
-            view.text.push_str(&source[copied..at]);
-            let start = view.text.len();
-            view.text.extend(letter);
-            copied = at + length;
-            view.edits.push((start..view.text.len(), at..copied));
+            let is_free = codes.last().is_none_or(|(code, _)| code.end <= at);
+            codes.extend(
+                is_free.then(|| undo(&source[at..])).flatten().map(|(length, letter)| (at..at + length, letter)),
+            );
         }
-        (copied > 0).then(|| {
-            view.text.push_str(&source[copied..]);
-            view
-        })
+        let (windows, mut copied) =
+            (windows(source, codes.first().map(|_| codes.iter().map(|(code, _)| code.start))?, 0), 0);
+        let (mut view, mut codes) = (Self { text: String::new(), edits: Vec::new() }, codes.into_iter().peekable());
+        for window in windows {
+            let skipped = (copied < window.start).then_some((copied..window.start, None));
+            for (code, letter) in
+                skipped.into_iter().chain(std::iter::from_fn(|| codes.next_if(|(code, _)| code.start < window.end)))
+            {
+                view.text.push_str(&source[copied..code.start]);
+                let start = view.text.len();
+                view.text.extend(letter);
+                copied = code.end;
+                view.edits.push((start..view.text.len(), code));
+            }
+            view.text.push_str(&source[copied..window.end]);
+            copied = window.end;
+        }
+        Some(view)
     }
+}
 
-    /// The range of the source that `range` of the view was decoded from.
-    pub(crate) fn source_range(&self, range: &Range<usize>) -> Range<usize> {
-        let shifted = |position: usize, edits_before: usize| match edits_before.checked_sub(1) {
-            Some(last) => self.edits[last].1.end + position.saturating_sub(self.edits[last].0.end),
-            None => position,
-        };
-        let before_start = self.edits.partition_point(|(edit, _)| edit.end <= range.start);
-        let before_end = self.edits.partition_point(|(edit, _)| edit.start < range.end);
-        shifted(range.start, before_start)..shifted(range.end, before_end)
-    }
+/// The range of the source that `range` of a view was decoded from.
+fn source_range(edits: &Edits, range: &Range<usize>) -> Range<usize> {
+    let shifted = |position: usize, edits_before: usize| match edits_before.checked_sub(1) {
+        Some(last) => edits[last].1.end + position.saturating_sub(edits[last].0.end),
+        None => position,
+    };
+    let before_start = edits.partition_point(|(edit, _)| edit.end <= range.start);
+    let before_end = edits.partition_point(|(edit, _)| edit.start < range.end);
+    shifted(range.start, before_start)..shifted(range.end, before_end)
 }
 
 /// The length of the code that `text` starts with, and the character it stands for.
@@ -131,7 +173,17 @@ pub(crate) fn base64_text(run: &str) -> Option<String> {
         .with_decode_allow_trailing_bits(true);
     const STANDARD: GeneralPurpose = GeneralPurpose::new(&alphabet::STANDARD, LENIENT);
     const URL_SAFE: GeneralPurpose = GeneralPurpose::new(&alphabet::URL_SAFE, LENIENT);
-    let engine = if run.contains(['-', '_']) { &URL_SAFE } else { &STANDARD };
+    // Most runs are ids and paths, which their first bytes give away.
+    let mut start = [0; 12];
+    if let Some(letters) = run.get(..16).filter(|_| run.len() > 16)
+        && STANDARD.decode_slice(letters, &mut start).or_else(|_| URL_SAFE.decode_slice(letters, &mut start)).is_ok()
+    {
+        let is_binary = str::from_utf8(&start).is_err_and(|error| error.error_len().is_some());
+        if is_binary {
+            return None;
+        }
+    }
+    let engine = if memchr::memchr2(b'-', b'_', run.as_bytes()).is_some() { &URL_SAFE } else { &STANDARD };
     let text = String::from_utf8(engine.decode(run).ok()?).ok()?;
     text.chars().all(|letter| !letter.is_control() || letter.is_whitespace()).then_some(text)
 }

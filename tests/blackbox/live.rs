@@ -33,3 +33,15 @@ fn sigterm_keeps_what_was_read_and_ends_the_run() {
     assert_eq!(child.stop(), 0);
     assert_eq!(desk.list(&["runs", "--run-id", "live"], "failed incomplete"), ["2|true"]);
 }
+
+#[test]
+fn a_capture_too_large_for_kafka_waits_in_the_spool_and_the_result_does_not() {
+    let ((_cluster, desk), mut batch) = (crate::kafka::cluster(), signed_in("r"));
+    batch["attempts"][0]["captures"][0] = json!({"name": "log", "text": "a long log\n".repeat(90_000)});
+    let _server = desk.listen(&["serve"]);
+    let said = desk.feed(&["ingest", "--live"], lines([batch])).err + &desk.ok(&["ingest", "--spooled"]);
+    says(&said, &["too large for Kafka stay in"]);
+    eventually("1|1|2|0", || desk.counts());
+    desk.ok(&["ingest", "--spooled", "--lake", ".testlake"]);
+    eventually("1|1|2|1", || desk.counts());
+}

@@ -17,6 +17,8 @@ pub use kafka::Publisher;
 
 /// A larger capture travels by reference.
 const MAX_INLINE_BYTES: usize = 256 << 10;
+/// Where nothing can take a reference: what fits a message beside its attempt's names.
+pub(crate) const MAX_KAFKA_CAPTURE_BYTES: usize = 800_000;
 const MESSAGES_IN_FLIGHT: usize = 32;
 const REQUEST_BYTES: usize = 8 << 20;
 
@@ -51,6 +53,10 @@ pub struct Upload {
 }
 
 impl Destination {
+    pub(crate) fn takes_large_captures(&self) -> bool {
+        !matches!(self, Self::Kafka { lake: None, gateway: None, .. })
+    }
+
     /// Needs a Tokio runtime's context.
     pub fn upload(&self) -> Upload {
         let (rows, request, receipts) = Default::default();
@@ -77,7 +83,9 @@ impl Upload {
 
     /// The batch is durable only once [`Upload::flush`] has returned.
     pub fn send(&mut self, mut batch: Redacted) -> Result<(), Problem> {
-        let has_large_capture = batch.captures().any(|capture| capture.content().len() > MAX_INLINE_BYTES);
+        let max_bytes =
+            if self.destination.takes_large_captures() { MAX_INLINE_BYTES } else { MAX_KAFKA_CAPTURE_BYTES };
+        let has_large_capture = batch.captures().any(|capture| capture.content().len() > max_bytes);
         match &self.destination {
             Destination::Lake { lake, flush_bytes, .. } => {
                 self.runtime.block_on(lake.check_references(&mut batch))?;

@@ -8,6 +8,7 @@ use super::ocr::{Page, Word};
 use crate::names::{is_wordy, looks_secret};
 use crate::project::Project;
 use crate::rules;
+use crate::triggers::Hits;
 
 const MARGIN: u32 = 3;
 /// A long value is sought in pieces of this many letters, as a page wraps it or cuts it short.
@@ -69,7 +70,7 @@ fn by_rule(line: &[Word], project: &Project) -> Vec<Range<usize>> {
         starts.push(text.len());
         text.extend([&word.text, " "]);
     }
-    rules::find(text.trim_end(), project, &mut spans);
+    rules::find(text.trim_end(), &Hits::of(text.trim_end()), project, &mut spans);
     spans.into_iter().filter(|span| !span.range.is_empty()).map(|span| words_at(&starts, &span.range)).collect()
 }
 

@@ -6,38 +6,61 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::value::{credential_spans, quoted, until};
-use super::{after, before, line_before};
-use crate::names::{is_one_of, is_wordy, looks_secret, secret_name};
+use super::{after, apart, before, line_before};
+use crate::names::{is_no_secret, is_one_of, is_wordy, looks_secret, secret_name};
 use crate::span::{Kind, PLACEHOLDER_START, Span, pattern};
 use crate::views::base64_text;
 
-/// A part of every name that [`secret_name`] accepts, or that [`url_parameter`] looks for.
-static KEYWORD: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        "(?i-u)pass|pw|secret|token|key|auth|cookie|cred|sess|sid|sig|otp|pin|cvv|cvc|csc|ssn|jwt|bearer|basic|srf\
-         |code|number|saml|kennwort|contrase|senha|ticket",
-    )
-});
 /// What joins a name to its value. The groups tell the forms apart.
 static JOINER: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r#"(?x-u)^ (?: ["'`]?\]? [\ \t]* (?: :\ ?(?:str|string|String)\ ?= | => | := | ={1,3} | : ) [\ \t]*
+        r#"(?x-u)^ (?: ["'`]?\]? [\ \t]* (?: :\ ?(?:str|string|String)\ ?= | => | := | ={1,3} | : | \\[=:] ) [\ \t]*
            | (?<pair> ["'] \s* , \s* (?<named> ["']? [vV]alue ["']? \s* [:=] \s* )? )
            | (?<prose> ["']? (?: \ (?:field|input|box) )? [\ \t]+ (?: (?:is|was|of|with|as|to|set\ to) :? \ + )? )
            | (?<path> / ) )"#,
     )
 });
 
-pub(super) fn find(text: &str, spans: &mut Vec<Span>) {
-    let mut position = 0;
-    while let Some(keyword) = KEYWORD.find_at(text, position) {
-        let name = name_around(text, keyword.range());
+/// What a validation message says after "password:", and a passphrase does not.
+const MESSAGE_WORDS: &str = "is are was must should cannot can't may has does do not no too be the this that please field value at \
+    least required invalid incorrect wrong empty missing expected unexpected failed error expired changed updated reset";
+
+pub(super) fn find(text: &str, keywords: &[usize], spans: &mut Vec<Span>) {
+    let (mut position, mut rows_read) = (0, [0; 4]);
+    for &keyword in keywords {
+        if keyword < position {
+            continue;
+        }
+        let name = name_around(text, keyword);
         position = name.end;
-        let Some((value, kind)) = url_parameter(text, &name).or_else(|| announced_value(text, &name)) else { continue };
-        position = position.max(value.end);
-        let shifted = |span: Span| Span::new(value.start + span.range.start..value.start + span.range.end, span.kind);
-        spans.extend(credential_spans(&text[value.clone()], kind).into_iter().map(shifted));
+        let Some((value, kind)) = url_parameter(text, &name).or_else(|| announced_value(text, &name)) else {
+            // Several headings of one table each read its rows, but its rows are no headings.
+            if let Some(read) = rows_read.iter_mut().find(|read| **read <= name.start)
+                && let Some(kind) = kind_of(&text[name.clone()], line_before(text, name.start))
+            {
+                *read = apart::find(text, &name, kind, spans);
+            }
+            continue;
+        };
+        for value in std::iter::successors(Some(value), |value| further_value(text, value)) {
+            position = position.max(value.end);
+            let shifted =
+                |span: Span| Span::new(value.start + span.range.start..value.start + span.range.end, span.kind);
+            spans.extend(credential_spans(&text[value.clone()], kind).into_iter().map(shifted));
+        }
     }
+}
+
+/// After a quoted value: the rest of a string that is wrapped over lines, or what it is compared with.
+fn further_value(text: &str, value: &Range<usize>) -> Option<Range<usize>> {
+    let quote = text[..value.start].chars().next_back().filter(|quote| "\"'".contains(*quote))?;
+    let (gap, _) = after(text, value.end, 200).strip_prefix(quote)?.split_once(quote)?;
+    let is_joined =
+        matches!(gap.trim(), "!=" | "==" | "!==" | "===" | "+") || (gap.trim().is_empty() && gap.contains('\n'));
+    let next = is_joined.then(|| quoted(text, value.end + 1 + gap.len()))??;
+    // A quoted key on the next line is no part of it.
+    (!after(text, text.ceil_char_boundary(next.end + 1), 4).trim_start_matches(' ').starts_with([':', '=']))
+        .then_some(next)
 }
 
 /// The value that follows a name which is known to be sensitive, as in `name=value` or `<name>value</name>`.
@@ -50,11 +73,11 @@ pub(crate) fn value_at(text: &str, name: &Range<usize>) -> Option<Range<usize>> 
     Some(quoted(text, start).unwrap_or_else(|| bare(text, start, line_before(text, name.start))))
 }
 
-fn name_around(text: &str, keyword: Range<usize>) -> Range<usize> {
+fn name_around(text: &str, keyword: usize) -> Range<usize> {
     let is_in_name = |letter: char| letter.is_alphanumeric() || letter == '_' || letter == '-';
-    let head = before(text, keyword.start, 128);
-    let start = keyword.start - (head.len() - head.trim_end_matches(is_in_name).len());
-    start..until(text, keyword.end, |letter| !is_in_name(letter)).end
+    let head = before(text, keyword, 128);
+    keyword - (head.len() - head.trim_end_matches(is_in_name).len())
+        ..until(text, keyword, |letter| !is_in_name(letter)).end
 }
 
 fn ends_parameter(letter: char) -> bool {
@@ -73,7 +96,7 @@ fn url_parameter(text: &str, name: &Range<usize>) -> Option<(Range<usize>, Kind)
 
 fn announced_value(text: &str, name_range: &Range<usize>) -> Option<(Range<usize>, Kind)> {
     let following = after(text, name_range.end, 64);
-    if !following.starts_with(['"', '\'', '`', ']', ' ', '\t', '=', ':', '/']) {
+    if !following.starts_with(['"', '\'', '`', ']', ' ', '\t', '=', ':', '/', '\\']) {
         return None;
     }
     let name = &text[name_range.clone()];
@@ -85,9 +108,9 @@ fn announced_value(text: &str, name_range: &Range<usize>) -> Option<(Range<usize
     let kind = kind_of(name, head)?;
     let joiner = JOINER.captures(following)?;
     let start = name_range.end + joiner[0].len();
-    let in_quotes = quoted(text, start);
+    let in_quotes = over_lines(text, start, head).or_else(|| quoted(text, start));
     let is_quoted = in_quotes.is_some();
-    let is_flag = name.starts_with("--");
+    let is_flag = name.starts_with("--") || (name.starts_with('-') && name.len() > 5);
 
     let value = if joiner.name("path").is_some() {
         let segment = until(text, start, |letter| ends_parameter(letter) || "/?#.".contains(letter));
@@ -120,6 +143,7 @@ fn kind_of(name: &str, head: &str) -> Option<Kind> {
     }
     // "API key: …" and "Unexpected token: …" are names of two words.
     let word_before = head.strip_suffix(' ').and_then(|head| head.rsplit(' ').next()).unwrap_or_default();
+    let word_before = word_before.rsplit(['"', '\'', '(']).next().unwrap_or_default();
     if is_one_of(name, "key code number token passe") && word_before.chars().all(char::is_alphabetic) {
         let is_question = is_one_of(word_before, "with use no has is");
         return secret_name(&if is_question { name.to_owned() } else { format!("{word_before} {name}") });
@@ -129,6 +153,24 @@ fn kind_of(name: &str, head: &str) -> Option<Kind> {
 
 fn is_credential(value: &str) -> bool {
     looks_secret(value.rsplit(' ').next().unwrap_or_default())
+}
+
+/// A string in triple quotes, or a YAML block, which is the lines that are indented further than its name.
+fn over_lines(text: &str, start: usize, head: &str) -> Option<Range<usize>> {
+    let rest = after(text, start, 16 << 10);
+    let inside = if let Some(quotes) = ["\"\"\"", "'''"].into_iter().find(|quotes| rest.starts_with(quotes)) {
+        3..3 + rest[3..].find(quotes)?
+    } else {
+        let opening = ["|\n", ">\n", "|-\n", ">-\n", "|+\n", "|\r\n", ">\r\n", "|-\r\n", ">-\r\n"]
+            .into_iter()
+            .find(|opening| rest.starts_with(opening))?;
+        let is_inside = |line: &&str| line.len() - line.trim_start_matches(' ').len() > head.len();
+        opening.len()
+            ..opening.len()
+                + rest[opening.len()..].split_inclusive('\n').take_while(is_inside).map(str::len).sum::<usize>()
+    };
+    let first = inside.end - rest[inside.clone()].trim_start().len();
+    Some(start + first..start + first + rest[inside].trim().len())
 }
 
 /// An unquoted value after `=` or `:`.
@@ -142,7 +184,23 @@ fn assigned_bare_value(
 ) -> Option<Range<usize>> {
     let rest = &text[start..];
     let is_path = name.ends_with("PWD") && (rest.starts_with('/') || rest.get(1..3) == Some(":\\"));
-    let is_structure = rest.starts_with(['{', '[', ':']) || rest.starts_with("//");
+    // Go prints a map of lists as `map[name:[value]]`.
+    if joiner == ":" && rest.starts_with('[') && before(text, start, 400).contains("map[") {
+        return Some(until(text, start + 1, |letter| "]\n".contains(letter)));
+    } else if let Some(quote @ ('\'' | '"')) =
+        head.chars().next_back().filter(|_| joiner == "=" && !rest.starts_with('$'))
+    {
+        // A shell quotes a whole assignment whose value has spaces.
+        let value = until(text, start, |letter| letter == quote || letter == '\n');
+        if head.ends_with(&format!(" {quote}"))
+            && text[value.end..].starts_with(quote)
+            && !text[value.clone()].contains(['=', '&', ';'])
+            && !name.contains(char::is_lowercase)
+        {
+            return Some(value);
+        }
+    }
+    let is_structure = rest.starts_with(['{', '[', ':']) || rest.starts_with("//") || rest.starts_with("${{");
     // `TOKEN= NEXT=1` assigns nothing.
     let is_empty = joiner.starts_with("= ");
     if is_path || is_structure || is_empty {
@@ -162,6 +220,20 @@ fn assigned_bare_value(
     let found = &text[value.clone()];
     let line_rest = after(text, value.end, 80).lines().next().unwrap_or_default();
     let starts_entry = head.trim_end().is_empty() || head.trim_end().ends_with(['-', '{', ',']);
+    let phrase = start..value.end + line_rest.split(" #").next().unwrap_or_default().trim_end().len();
+    let is_message =
+        text[phrase.clone()].split(' ').any(|word| is_one_of(word.trim_end_matches(['.', '!']), MESSAGE_WORDS))
+            || line_rest.contains([':', '=', ',', '(', '{', '}', '<', '|']);
+    if kind == Kind::Password
+        && lowercase != "pass"
+        && head.trim().is_empty()
+        && joiner == ": "
+        && line_rest.len() < 64
+        && !is_message
+        && !is_no_secret(found)
+    {
+        return Some(phrase);
+    }
     let is_harmless = if joiner.ends_with('=') && !joiner.starts_with(' ') {
         lowercase == "pass" && found.len() < 4
     } else if lowercase == "pass" || joiner.contains('=') {

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::value::until;
+use super::{after, before};
 use crate::names::{is_no_secret, is_one_of, secret_name};
 use crate::span::{Kind, Span, pattern};
 
@@ -13,13 +14,35 @@ static ATTRIBUTE: LazyLock<Regex> = LazyLock::new(|| pattern(r#"([-_A-Za-z]+)=(?
 static FORM_PART: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"form-data; name="([^"\r\n]*)"[^\r\n]*(?:\r?\n[A-Za-z-]+:[^\r\n]*)*\r?\n\r?\n"#));
 
-pub(super) fn find(text: &str, spans: &mut Vec<Span>) {
+/// Only a tag or a form's part that holds one of the `keywords` can matter.
+pub(super) fn find(text: &str, keywords: &[usize], spans: &mut Vec<Span>) {
     let mut push = |range: std::ops::Range<usize>, kind: Kind| {
         if !is_no_secret(text[range.clone()].trim()) {
             spans.push(Span::new(range, kind));
         }
     };
-    for tag in OPENING_TAG.find_iter(text) {
+    let (mut position, mut part_position) = (0, 0);
+    for &keyword in keywords {
+        let head = before(text, keyword, 1024);
+        if let Some(part) = (keyword >= part_position)
+            .then(|| memchr::memmem::rfind(before(text, keyword, 96).as_bytes(), b"form-data;"))
+            .flatten()
+        {
+            let start = keyword - before(text, keyword, 96).len() + part;
+            if let Some(part) = FORM_PART.captures(after(text, start, 1024)) {
+                part_position = start + part.get_match().end();
+                secret_name(&part[1])
+                    .into_iter()
+                    .for_each(|kind| push(until(text, part_position, |letter| "\r\n".contains(letter)), kind));
+            }
+        }
+        let opening = memchr::memrchr2(b'<', b'>', head.as_bytes())
+            .map(|at| keyword - head.len() + at)
+            .filter(|at| *at >= position && text.as_bytes()[*at] == b'<');
+        let Some(opening) = opening else { continue };
+        position =
+            memchr::memchr2(b'<', b'>', &text.as_bytes()[keyword..]).map_or(text.len(), |length| keyword + length);
+        let Some(tag) = OPENING_TAG.find_at(&text[..text.len().min(position + 1)], opening) else { continue };
         let name = &text[until(text, tag.start() + 1, |letter| letter.is_whitespace() || "/>".contains(letter))];
         let mut kind = if name.len() > 2 { secret_name(name) } else { None };
         let mut values = Vec::new();
@@ -40,16 +63,10 @@ pub(super) fn find(text: &str, spans: &mut Vec<Span>) {
         let rest = &text[content.end..];
         if rest.starts_with("<![CDATA[") {
             let start = content.end + "<![CDATA[".len();
-            push(start..text[start..].find("]]>").map_or(text.len(), |length| start + length), kind);
+            position = text[start..].find("]]>").map_or(text.len(), |length| start + length);
+            push(start..position, kind);
         } else if rest.strip_prefix("</").is_some_and(|closing| closing.starts_with(name)) {
             push(content, kind);
-        }
-    }
-    if text.contains("form-data;") {
-        for part in FORM_PART.captures_iter(text) {
-            if let Some(kind) = secret_name(&part[1]) {
-                push(until(text, part.get_match().end(), |letter| "\r\n".contains(letter)), kind);
-            }
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Rules that find secrets in one text by their wording or shape. Each takes time linear in the text.
 
+mod apart;
 mod assignment;
 mod markup;
 mod personal;
@@ -16,27 +17,49 @@ use std::ops::Range;
 
 use crate::project::Project;
 use crate::span::{Rule, Span};
+use crate::triggers::{Hits, windows};
 
-type Find = fn(&str, &mut Vec<Span>);
-
-const BUILT_IN: [(Find, Rule); 6] = [
-    (assignment::find, Rule::Name),
-    (typing::find, Rule::Typed),
-    (markup::find, Rule::Name),
-    (userinfo::find, Rule::Credentials),
-    (personal::find, Rule::Personal),
-    (vendor::find, Rule::Vendor),
-];
+/// A call log names its locator a few lines before the call.
+const CALL_LOG_BYTES: usize = 600;
 
 /// `spans` must be empty.
-pub(crate) fn find(text: &str, project: &Project, spans: &mut Vec<Span>) {
-    for (find, rule) in BUILT_IN {
+pub(crate) fn find(text: &str, hits: &Hits, project: &Project, spans: &mut Vec<Span>) {
+    let mut by = |rule: Rule, find: &dyn Fn(&mut Vec<Span>)| {
         let known = spans.len();
-        find(text, spans);
+        find(spans);
         spans[known..].iter_mut().for_each(|span| span.rule = rule);
-    }
+    };
+    by(Rule::Name, &|spans| assignment::find(text, &hits.keywords, spans));
+    by(Rule::Typed, &|spans| {
+        in_windows(
+            text,
+            windows(text, hits.typing.iter().copied().filter(|at| typing::is_near(text, *at)), CALL_LOG_BYTES),
+            spans,
+            typing::find,
+        )
+    });
+    by(Rule::Name, &|spans| markup::find(text, &hits.keywords, spans));
+    by(Rule::Credentials, &|spans| userinfo::find(text, hits, spans));
+    by(Rule::Personal, &|spans| personal::find(text, hits, spans));
+    by(Rule::Vendor, &|spans| vendor::find(text, hits, spans));
     project.except(text, spans);
     project.find(text, spans);
+}
+
+/// Runs `find` on parts of `text`, and gives its spans as places in the whole.
+pub(crate) fn in_windows(
+    text: &str,
+    windows: Vec<Range<usize>>,
+    spans: &mut Vec<Span>,
+    mut find: impl FnMut(&str, &mut Vec<Span>),
+) {
+    for window in windows {
+        let known = spans.len();
+        find(&text[window.clone()], spans);
+        spans[known..]
+            .iter_mut()
+            .for_each(|span| span.range = window.start + span.range.start..window.start + span.range.end);
+    }
 }
 
 /// Up to `limit` bytes before `position`.
@@ -51,7 +74,8 @@ pub(crate) fn after(text: &str, position: usize, limit: usize) -> &str {
 
 /// The start of the line that `position` is on, up to `position`; at most its last 200 bytes.
 pub(crate) fn line_before(text: &str, position: usize) -> &str {
-    before(text, position, 200).rsplit('\n').next().unwrap_or_default()
+    let head = before(text, position, 200);
+    &head[memchr::memrchr(b'\n', head.as_bytes()).map_or(0, |end| end + 1)..]
 }
 
 /// `range` and up to 200 bytes of its line on either side.

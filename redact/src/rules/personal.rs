@@ -4,9 +4,10 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{after, before};
+use super::{after, before, in_windows};
 use crate::names::is_one_of;
 use crate::span::{Kind, Span, pattern};
+use crate::triggers::{Hits, windows};
 
 static DOMAIN: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:[\p{L}0-9-]+\.)+(\p{L}{2,})"));
 static CARD: LazyLock<Regex> = LazyLock::new(|| {
@@ -15,8 +16,28 @@ static CARD: LazyLock<Regex> = LazyLock::new(|| {
 static IBAN: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?-u)\b[A-Z]{2}\d{2}(?:[A-Z0-9]{11,30}|(?: [A-Z0-9]{4}){2,7}(?: [A-Z0-9]{1,3})?)\b"));
 
-pub(super) fn find(text: &str, spans: &mut Vec<Span>) {
-    spans.extend(memchr::memchr_iter(b'@', text.as_bytes()).filter_map(|at| email(text, at)));
+pub(super) fn find(text: &str, hits: &Hits, spans: &mut Vec<Span>) {
+    spans.extend(hits.ats.iter().filter_map(|at| email(text, *at)));
+    let runs = hits.runs.iter().filter(|run| may_hold_a_number(&text.as_bytes()[(*run).clone()]));
+    let mut places: Vec<usize> = runs.map(|run| run.start).chain(hits.groups.iter().copied()).collect();
+    places.sort_unstable();
+    in_windows(text, windows(text, places.into_iter(), 0), spans, find_numbers);
+}
+
+/// Whether it has a long stretch of digits, capitals and dashes. Lowercase hex seldom does.
+fn may_hold_a_number(run: &[u8]) -> bool {
+    const LENGTH: usize = 14;
+    let mut start = 0;
+    while let Some(stretch) = run.get(start..start + LENGTH) {
+        match stretch.iter().rposition(|byte| !matches!(byte, b'0'..=b'9' | b'A'..=b'Z' | b'-')) {
+            Some(other) => start += other + 1,
+            None => return true,
+        }
+    }
+    false
+}
+
+fn find_numbers(text: &str, spans: &mut Vec<Span>) {
     for number in CARD.find_iter(text) {
         let is_fraction_or_id = text[..number.start()].ends_with(['.', '-']) || text[number.end()..].starts_with('-');
         if !is_fraction_or_id && is_card(number.as_str()) {
@@ -40,6 +61,7 @@ fn email(text: &str, at: usize) -> Option<Span> {
     let local = &head[lead.len()..];
     let domain = DOMAIN.captures(after(text, at + 1, 256))?;
     let is_userinfo = head.rsplit_once("://").is_some_and(|(_, authority)| !authority.contains(['/', ' ', '?', '\n']));
+    let is_userinfo = is_userinfo || lead.rsplit(' ').next().is_some_and(|word| word.contains("jdbc:"));
     if local.is_empty() || local == "git" || is_userinfo || is_one_of(&domain[1], FILE_TYPES) {
         return None;
     }

@@ -8,6 +8,7 @@ use super::value::{quoted, until};
 use super::{after, before, line_before};
 use crate::names::{is_no_secret, secret_field};
 use crate::span::{Kind, Span, pattern};
+use crate::triggers::has_keyword;
 
 static CALL: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
@@ -19,6 +20,14 @@ static LABEL: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(?:Fill|Type|Press s
 static INTO_FIELD: LazyLock<Regex> = LazyLock::new(|| pattern(r#"["'] (?:in|into|as|for|to|on) "#));
 static TEXTBOX: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(?-u)textbox "#));
 static TEXTBOX_VALUE: LazyLock<Regex> = LazyLock::new(|| pattern(r#"^(?: \[[^\]\n]*\])*: "#));
+
+/// Whether any of the wordings is around this position, which is far cheaper to tell than what it says.
+pub(super) fn is_near(text: &str, position: usize) -> bool {
+    let start = position - before(text, position, 24).len();
+    let near = after(text, start, 40);
+    [&CALL, &LABEL, &TEXTBOX].iter().any(|wording| wording.is_match(near))
+        || (INTO_FIELD.is_match(near) && has_keyword(after(text, position, 56)))
+}
 
 pub(super) fn find(text: &str, spans: &mut Vec<Span>) {
     if memchr::memchr3(b'"', b'\'', b'`', text.as_bytes()).is_none() {

@@ -4,9 +4,10 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::after;
+use super::{after, before, in_windows};
 use crate::names::{is_no_secret, looks_secret};
 use crate::span::{Kind, Span, pattern};
+use crate::triggers::{Hits, windows};
 
 static COMMAND: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
@@ -18,12 +19,35 @@ static COMMAND: LazyLock<Regex> = LazyLock::new(|| {
 static PROGRAM: LazyLock<Regex> =
     LazyLock::new(|| pattern("(?:curl|wget|mysql|mysqldump|mariadb|sshpass|docker login|redis-cli) "));
 
-pub(super) fn find(text: &str, spans: &mut Vec<Span>) {
-    if memchr::memchr(b'@', text.as_bytes()).is_some() {
-        for scheme_end in memchr::memmem::find_iter(text.as_bytes(), "://") {
-            find_in_url(text, scheme_end + 3, spans);
+pub(super) fn find(text: &str, hits: &Hits, spans: &mut Vec<Span>) {
+    let mut latest = None;
+    for &at in &hits.ats {
+        let head = before(text, at, 2048);
+        let word = &head[head.bytes().rposition(|byte| b" \n\t\"<>".contains(&byte)).map_or(0, |gap| gap + 1)..];
+        match word.rfind("://").map(|scheme_end| at - word.len() + scheme_end + 3) {
+            Some(start) if latest.replace(start) != Some(start) => find_in_url(text, start, spans),
+            Some(_) => {}
+            None => spans.extend(
+                in_driver_address(word, after(text, at, 6))
+                    .map(|password| Span::new(at - password.len()..at, Kind::Password)),
+            ),
         }
     }
+    in_windows(text, windows(text, hits.programs.iter().copied(), 0), spans, find_in_commands);
+}
+
+/// The password that `word` ends with, in Go's `user:password@tcp(…)` or Oracle's `thin:user/password@…`.
+fn in_driver_address<'a>(word: &'a str, rest: &str) -> Option<&'a str> {
+    let (_, password) = match word.split_once("jdbc:oracle:") {
+        Some((_, login)) => login.split_once('/')?,
+        None => word
+            .split_once(':')
+            .filter(|_| rest.starts_with("@tcp(") || rest.starts_with("@unix(") || rest.starts_with("@("))?,
+    };
+    (!is_no_secret(password)).then_some(password)
+}
+
+fn find_in_commands(text: &str, spans: &mut Vec<Span>) {
     for program in PROGRAM.find_iter(text) {
         let command = COMMAND.captures(after(text, program.start(), 1024));
         if let Some(password) = command.and_then(|command| command.iter().skip(1).flatten().next())

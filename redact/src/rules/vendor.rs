@@ -7,6 +7,7 @@ use regex::Regex;
 
 use super::{after, line_before};
 use crate::span::{Kind, Span, pattern};
+use crate::triggers::Hits;
 
 /// Our own rules cover what these find, and keep more of the evidence around it.
 const OUR_OWN: [&str; 4] = ["generic-token", "bearer-token", "connection-string", "private-key"];
@@ -16,7 +17,8 @@ static DETECTORS: LazyLock<BuiltInRegistry> = LazyLock::new(|| {
     all.with_detection(&DetectionSelection::exclude(OUR_OWN)).expect("the pinned library has these detectors")
 });
 /// Every token has such a run, so the library is spared most text.
-static LONG_RUN: LazyLock<Regex> = LazyLock::new(|| pattern("[-_A-Za-z0-9]{20,}"));
+const MIN_RUN: usize = 20;
+const NEAR_BYTES: usize = 48;
 /// A key that output cut short has no END line, so its body is matched and not its end.
 static PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
@@ -26,27 +28,39 @@ static PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
-pub(super) fn find(text: &str, spans: &mut Vec<Span>) {
-    let mut scanned = 0;
-    for run in LONG_RUN.find_iter(text) {
-        let count = |test: fn(&u8) -> bool| run.as_str().bytes().filter(test).count();
-        let is_phrase = count(u8::is_ascii_digit) < 2 && count(u8::is_ascii_uppercase) < 4;
-        if is_phrase || run.end() <= scanned {
+pub(super) fn find(text: &str, hits: &Hits, spans: &mut Vec<Span>) {
+    let (mut scanned, mut keywords) = (0, hits.keywords.iter().peekable());
+    for run in hits.runs.iter().filter(|run| run.len() >= MIN_RUN) {
+        while keywords.next_if(|keyword| **keyword + NEAR_BYTES < run.start).is_some() {}
+        let is_announced =
+            keywords.peek().is_some_and(|keyword| **keyword < run.start && !text[**keyword..run.start].contains('\n'));
+        let (bytes, mut start) = (&text.as_bytes()[run.clone()], 0);
+        let mut parts = memchr::memchr2_iter(b'/', b'+', bytes)
+            .chain([bytes.len()])
+            .map(|end| &bytes[std::mem::replace(&mut start, end + 1)..end]);
+        if run.end <= scanned || !parts.any(|part| part.len() >= MIN_RUN && may_be_a_token(part, is_announced)) {
             continue;
         }
         // Some detectors want the vendor's name nearby, and some tokens go on past a dot.
-        let start = run.start() - line_before(text, run.start()).len();
-        let word_end = text[run.end()..].find(char::is_whitespace).map_or(text.len(), |length| run.end() + length);
+        let start = run.start - line_before(text, run.start).len();
+        let word_end = text[run.end..].find(char::is_whitespace).map_or(text.len(), |length| run.end + length);
         scanned = word_end + after(text, word_end, 64).lines().next().map_or(0, str::len);
         scan(text, start..scanned, spans);
         scanned = word_end;
     }
-    if text.contains("PRIVATE KEY") {
+    if hits.keywords.iter().any(|keyword| text[..=*keyword].ends_with("PRIVATE KEY")) {
         for body in PRIVATE_KEY.captures_iter(text).filter_map(|key| key.get(1)) {
             let length = body.as_str().trim_end_matches("-----END").trim_end().len();
             spans.push(Span::new(body.start()..body.start() + length, Kind::PrivateKey));
         }
     }
+}
+
+/// A UUID or a hash is one only after a word such as "key": alone it has no vendor's mark.
+fn may_be_a_token(run: &[u8], is_announced: bool) -> bool {
+    let is_hex = run.iter().fold(true, |is_hex, byte| is_hex & matches!(byte, b'0'..=b'9' | b'a'..=b'f' | b'-'));
+    let count = |test: fn(&u8) -> bool| run.iter().filter(|byte| test(byte)).count();
+    (is_announced || !is_hex) && (count(u8::is_ascii_digit) >= 2 || count(u8::is_ascii_uppercase) >= 4)
 }
 
 fn scan(text: &str, window: std::ops::Range<usize>, spans: &mut Vec<Span>) {

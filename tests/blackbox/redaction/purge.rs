@@ -43,7 +43,7 @@ fn a_value_leaves_every_file_and_a_resend_does_not_bring_it_back() {
     says(&said.out, &["masked: runs 1, rows 7, captures 2", "Kafka"]);
     lacks(&(said.out + &said.err), &[LEAK]);
     is_gone(&desk);
-    says(&desk.everything(), &["~ was refused", "~/cart", "~ today"]);
+    says(&desk.everything(), &["~ was refused", "~/cart", "issued ~"]);
 
     desk.ok(&["ingest", "n.ndjson"]);
     desk.write("export.ndjson", desk.everything()).ok(&["ingest", "export.ndjson"]);

@@ -1,0 +1,155 @@
+//! One pass over a text that tells the rules where to look.
+//!
+//! Two dozen regular expressions would each read the whole text, and a joint one reads it slowly. Here all the short
+//! patterns advance together, one bit for each letter (the Shift-And algorithm).
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+/// As short as a card's number gets.
+const MIN_RUN: usize = 14;
+
+/// A part of every name that `secret_name` accepts, or that is sensitive in a URL. In any letter case;
+/// `[dg]` is either letter.
+const KEYWORDS: &str = "pass pw ecr toke key auth cook cred sess si[dg] otp pin cv[vc] csc ssn jwt bear basi srf code umb saml \
+    nnw rase nha tick";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Trigger {
+    Keyword,
+    Run,
+    Groups,
+    Typing,
+    Program,
+    At,
+}
+
+/// Positions inside what was found, in order.
+#[derive(Default)]
+pub(crate) struct Hits {
+    pub(crate) keywords: Vec<usize>,
+    /// Long stretches of the letters of tokens and base64.
+    pub(crate) runs: Vec<Range<usize>>,
+    /// Digits in groups, as in a card's number or an IBAN.
+    pub(crate) groups: Vec<usize>,
+    pub(crate) typing: Vec<usize>,
+    pub(crate) programs: Vec<usize>,
+    pub(crate) ats: Vec<usize>,
+}
+
+struct Automaton {
+    /// For each byte, the places in the patterns that it fits.
+    fits: [u128; 256],
+    starts: u128,
+    ends: u128,
+    /// For each place, its pattern's.
+    triggers: Vec<Trigger>,
+    is_in_run: [bool; 256],
+}
+
+fn is_in_run(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"-_+/".contains(&byte)
+}
+
+static AUTOMATON: LazyLock<Automaton> = LazyLock::new(|| {
+    let is_in_run = std::array::from_fn(|byte| is_in_run(byte as u8));
+    let mut automaton = Automaton { fits: [0; 256], starts: 0, ends: 0, triggers: Vec::new(), is_in_run };
+    automaton.add(Trigger::Run, MIN_RUN + 1, |place, byte| (place > 0) == self::is_in_run(byte));
+    for word in KEYWORDS.split(' ') {
+        let (start, last) = word.trim_end_matches(']').split_once('[').unwrap_or(word.split_at(word.len() - 1));
+        let letters = |place: usize| start.get(place..=place).unwrap_or(last).as_bytes();
+        automaton
+            .add(Trigger::Keyword, start.len() + 1, |place, byte| letters(place).contains(&byte.to_ascii_lowercase()));
+    }
+    let (digit, code) = ("0123456789", "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ");
+    let patterns: [(Trigger, &[&str]); 6] = [
+        (Trigger::Groups, &[digit, digit, " ", code, code, code, code]),
+        // `fill("`, `fill(value=`, `Fill "`, `textbox "`, `" into`.
+        (Trigger::Typing, &["leyst", "(", "\"'`vt"]),
+        (Trigger::Typing, &["lpro", "leytx", " ", "\""]),
+        (Trigger::Typing, &["\"'", " ", "iafto", "nso"]),
+        // The flags by which a command takes a password.
+        (Trigger::Program, &[" -", "-", "upa"]),
+        (Trigger::At, &["@"]),
+    ];
+    for (trigger, classes) in patterns {
+        automaton.add(trigger, classes.len(), |place, byte| classes[place].as_bytes().contains(&byte));
+    }
+    automaton
+});
+
+impl Automaton {
+    fn add(&mut self, trigger: Trigger, length: usize, fits: impl Fn(usize, u8) -> bool) {
+        let first = self.triggers.len();
+        assert!(first + length <= 128, "the patterns fit the state");
+        for (byte, places) in (0..=u8::MAX).zip(&mut self.fits) {
+            *places |= (0..length).filter(|place| fits(*place, byte)).map(|place| 1 << (first + place)).sum::<u128>();
+        }
+        self.starts |= 1 << first;
+        self.ends |= 1 << (first + length - 1);
+        self.triggers.resize(first + length, trigger);
+    }
+
+    fn scan(&self, text: &[u8], mut found: impl FnMut(Trigger, usize)) {
+        let (starts, ends) = (self.starts, self.ends);
+        let mut state = starts & self.fits[usize::from(b'\n')];
+        for (at, byte) in text.iter().enumerate() {
+            state = (state.wrapping_add(state) | starts) & self.fits[usize::from(*byte)];
+            if state & ends != 0 {
+                self.tell(state & ends, at, &mut found);
+            }
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn tell(&self, mut ended: u128, at: usize, found: &mut impl FnMut(Trigger, usize)) {
+        while ended != 0 {
+            found(self.triggers[ended.trailing_zeros() as usize], at);
+            ended &= ended - 1;
+        }
+    }
+}
+
+impl Hits {
+    pub(crate) fn of(text: &str) -> Self {
+        let (automaton, bytes, mut hits) = (&*AUTOMATON, text.as_bytes(), Self::default());
+        automaton.scan(bytes, |trigger, at| match trigger {
+            Trigger::Keyword => hits.keywords.push(at),
+            Trigger::Run => hits.runs.push(
+                at + 1 - MIN_RUN
+                    ..at + bytes[at..].iter().take_while(|byte| automaton.is_in_run[usize::from(**byte)]).count(),
+            ),
+            Trigger::Groups => hits.groups.push(at),
+            Trigger::Typing => hits.typing.push(at),
+            Trigger::Program => hits.programs.push(at),
+            Trigger::At => hits.ats.push(at),
+        });
+        hits
+    }
+}
+
+pub(crate) fn has_keyword(name: &str) -> bool {
+    let mut has = false;
+    AUTOMATON.scan(name.as_bytes(), |trigger, _| has |= trigger == Trigger::Keyword);
+    has
+}
+
+/// The lines around these places, with `lead` bytes before, joined where they meet. Together they are at most the text.
+pub(crate) fn windows(text: &str, places: impl Iterator<Item = usize>, lead: usize) -> Vec<Range<usize>> {
+    let (bytes, mut windows) = (text.as_bytes(), Vec::<Range<usize>>::new());
+    for place in places {
+        let known = windows.last().map_or(0, |last| last.end);
+        if place < known {
+            continue;
+        }
+        let from = place.saturating_sub(lead).max(known);
+        let start = memchr::memrchr(b'\n', &bytes[known..from]).map_or(known, |at| known + at + 1);
+        let end = memchr::memchr(b'\n', &bytes[place..]).map_or(text.len(), |at| place + at + 1);
+        match windows.last_mut() {
+            Some(last) if last.end == start => last.end = end,
+            _ => windows.push(start..end),
+        }
+    }
+    windows
+}
