@@ -37,8 +37,9 @@ fn reports(name: &str) -> Vec<String> {
 
 /// The attempts, and whether the report says that it is cut off.
 fn read(content: &[u8]) -> Result<(Vec<Attempt>, bool), ReportError> {
-    let file = tempfile::NamedTempFile::new()?;
-    let path = file.path().to_owned();
+    // Errors name the file, so a random name could pass for the content.
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("report");
     fs::write(&path, content)?;
     let Content::Report(format) = recognise_file(&path)? else { return Err(why_no_report(&path)) };
     let (root, members) = (path.as_path().into(), vec![path.clone()]);
