@@ -11,6 +11,7 @@ To give another program the same destination, run it with
 """
 
 import os
+import signal
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,6 +20,9 @@ import pytest
 from support.broker import Broker, Topic, running_broker
 from support.cli import Cli
 from support.stores import S3, Azure, Lake, folder_lake, running_azurite, running_minio
+
+# A shell makes a background job ignore Ctrl-C, and the runners under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
