@@ -124,3 +124,16 @@ fn the_limit_on_one_item_is_none_on_the_report() {
     let chatter = format!("{}\n", "-".repeat(1 << 20)).repeat(260);
     assert_eq!(Desk::holding("m.ndjson", cucumber() + &chatter).counts(), "1|2|4|0");
 }
+
+#[test]
+fn events_that_are_not_one_to_a_line_are_no_empty_run() {
+    let events = ["run", "fail"].map(|action| json!({"Action": action, "Package": "p", "Test": "TestA"}));
+    for content in [
+        json!(events).to_string(),
+        format!("{:#}", json!(events)),
+        lines(events.clone()).replace('\n', "\r"),
+        cucumber().replace('\n', "\r"),
+    ] {
+        says(&Desk::new().write("e.json", content).fails(2, &["ingest", "e.json"]), &["e.json", "one to a line"]);
+    }
+}

@@ -106,5 +106,5 @@ fn attempt(mut attempt: Attempt, tried: &Value, out: &mut Collector<'_>) -> Atte
 }
 
 fn status(word: &Value) -> &'static str {
-    [PASSED, FAILED].into_iter().find(|status| word.str().eq_ignore_ascii_case(status)).unwrap_or(SKIPPED)
+    [PASSED, FAILED].into_iter().find(|status| word.str().trim().eq_ignore_ascii_case(status)).unwrap_or(SKIPPED)
 }

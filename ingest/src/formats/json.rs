@@ -110,17 +110,22 @@ pub(super) struct Events {
     pub(super) line: Vec<u8>,
     /// Whether a line that began as an event could not be read.
     pub(super) is_damaged: bool,
+    has_event: bool,
 }
 
 impl Events {
     pub(super) fn open(path: &Path) -> Result<Self, ReportError> {
-        Ok(Self { input: open(path)?, line: Vec::new(), is_damaged: false })
+        Ok(Self { input: open(path)?, line: Vec::new(), is_damaged: false, has_event: false })
     }
 
     /// Null for a line that is no event, or that starts with one of `unwanted`.
     pub(super) fn next(&mut self, unwanted: &[&str]) -> Result<Option<Value>, ReportError> {
         if self.input.next_line(&mut self.line)?.is_none() {
-            return Ok(None);
+            return if self.has_event {
+                Ok(None)
+            } else {
+                Err("it is cut off, or its events are not one to a line, as the runner writes them".into())
+            };
         }
         let start = memchr::memchr(b'{', &self.line).unwrap_or(self.line.len());
         let event = &self.line[start..];
@@ -128,6 +133,7 @@ impl Events {
             return Ok(Some(Value::Null));
         }
         let event = parse(event);
+        self.has_event |= event.is_ok();
         self.is_damaged |= event.is_err() && (self.line == b"{" || self.line.starts_with(b"{\""));
         Ok(Some(event.unwrap_or_default()))
     }
