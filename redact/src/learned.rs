@@ -60,9 +60,10 @@ struct Seeds<const BYTES: usize> {
 
 impl<const BYTES: usize> Seeds<BYTES> {
     fn seed(bytes: &[u8]) -> u64 {
-        let mut word = [0; 8];
-        word[..BYTES].copy_from_slice(&bytes[..BYTES]);
-        u64::from_le_bytes(word)
+        match bytes.first_chunk() {
+            Some(word) => u64::from_le_bytes(*word) & (u64::MAX >> (64 - 8 * BYTES)),
+            None => bytes[..BYTES].iter().rev().fold(0, |word, byte| word << 8 | u64::from(*byte)),
+        }
     }
 
     /// A word of a sieve of this many, which is a power of two, and a bit of it.
@@ -89,7 +90,7 @@ impl<const BYTES: usize> Seeds<BYTES> {
     fn search(&self, text: &[u8], stride: usize, mut found: impl FnMut(usize, usize, usize) -> usize) {
         let (sieve, mut at, mut covered) = (self.sieve.as_slice(), 0, 0);
         while !sieve.is_empty() && at + BYTES <= text.len() {
-            let seed = Self::seed(&text[at..at + BYTES]);
+            let seed = Self::seed(&text[at..]);
             let (word, bit) = Self::place(seed, sieve.len());
             if sieve[word] & bit != 0 && at + BYTES > covered {
                 let origins =

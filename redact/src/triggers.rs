@@ -37,13 +37,16 @@ pub(crate) struct Hits {
     pub(crate) ats: Vec<usize>,
 }
 
+/// No pattern lies across the two words, so each advances in two instructions.
+type Places = [u64; 2];
+
 struct Automaton {
     /// For each byte, the places in the patterns that it fits.
-    fits: [u128; 256],
-    starts: u128,
-    ends: u128,
+    fits: [Places; 256],
+    starts: Places,
+    ends: Places,
     /// For each place, its pattern's.
-    triggers: Vec<Trigger>,
+    triggers: [Vec<Trigger>; 2],
     is_in_run: [bool; 256],
 }
 
@@ -53,7 +56,8 @@ fn is_in_run(byte: u8) -> bool {
 
 static AUTOMATON: LazyLock<Automaton> = LazyLock::new(|| {
     let is_in_run = std::array::from_fn(|byte| is_in_run(byte as u8));
-    let mut automaton = Automaton { fits: [0; 256], starts: 0, ends: 0, triggers: Vec::new(), is_in_run };
+    let mut automaton =
+        Automaton { fits: [[0; 2]; 256], starts: [0; 2], ends: [0; 2], triggers: Default::default(), is_in_run };
     automaton.add(Trigger::Run, MIN_RUN + 1, |place, byte| (place > 0) == self::is_in_run(byte));
     for word in KEYWORDS.split(' ') {
         let (start, last) = word.trim_end_matches(']').split_once('[').unwrap_or(word.split_at(word.len() - 1));
@@ -80,32 +84,53 @@ static AUTOMATON: LazyLock<Automaton> = LazyLock::new(|| {
 
 impl Automaton {
     fn add(&mut self, trigger: Trigger, length: usize, fits: impl Fn(usize, u8) -> bool) {
-        let first = self.triggers.len();
-        assert!(first + length <= 128, "the patterns fit the state");
+        let word = self.triggers.iter().position(|taken| taken.len() + length <= 64).expect("the patterns fit");
+        let first = self.triggers[word].len();
         for (byte, places) in (0..=u8::MAX).zip(&mut self.fits) {
-            *places |= (0..length).filter(|place| fits(*place, byte)).map(|place| 1 << (first + place)).sum::<u128>();
+            places[word] |=
+                (0..length).filter(|place| fits(*place, byte)).map(|place| 1 << (first + place)).sum::<u64>();
         }
-        self.starts |= 1 << first;
-        self.ends |= 1 << (first + length - 1);
-        self.triggers.resize(first + length, trigger);
+        self.starts[word] |= 1 << first;
+        self.ends[word] |= 1 << (first + length - 1);
+        self.triggers[word].resize(first + length, trigger);
     }
 
     fn scan(&self, text: &[u8], mut found: impl FnMut(Trigger, usize)) {
-        let (starts, ends) = (self.starts, self.ends);
-        let mut state = starts & self.fits[usize::from(b'\n')];
-        for (at, byte) in text.iter().enumerate() {
-            state = (state.wrapping_add(state) | starts) & self.fits[usize::from(*byte)];
-            if state & ends != 0 {
-                self.tell(state & ends, at, &mut found);
+        let ([low_starts, high_starts], [low_ends, high_ends]) = (self.starts, self.ends);
+        let line_start = self.fits[usize::from(b'\n')];
+        let (mut low, mut high) = (low_starts & line_start[0], high_starts & line_start[1]);
+        let mut advance = |byte: u8, at: usize| {
+            let [low_fits, high_fits] = self.fits[usize::from(byte)];
+            (low, high) = ((2 * low + low_starts) & low_fits, (2 * high + high_starts) & high_fits);
+            if low & low_ends != 0 {
+                self.tell(0, low & low_ends, at, &mut found);
+                // Or it would carry into the next pattern's start.
+                low &= !low_ends;
             }
+            if high & high_ends != 0 {
+                self.tell(1, high & high_ends, at, &mut found);
+                high &= !high_ends;
+            }
+        };
+        let (blocks, rest) = text.as_chunks::<4>();
+        for (block, bytes) in blocks.iter().enumerate() {
+            (0..4).for_each(|offset| advance(bytes[offset], 4 * block + offset));
         }
+        rest.iter().zip(4 * blocks.len()..).for_each(|(byte, at)| advance(*byte, at));
+    }
+
+    fn run_length(&self, text: &[u8]) -> usize {
+        let is_in_run = |byte: &u8| self.is_in_run[usize::from(*byte)];
+        let is_whole = |block: &&[u8; 8]| block.iter().fold(true, |is_whole, byte| is_whole & is_in_run(byte));
+        let whole = 8 * text.as_chunks().0.iter().take_while(is_whole).count();
+        whole + text[whole..].iter().take_while(|byte| is_in_run(byte)).count()
     }
 
     #[cold]
     #[inline(never)]
-    fn tell(&self, mut ended: u128, at: usize, found: &mut impl FnMut(Trigger, usize)) {
+    fn tell(&self, word: usize, mut ended: u64, at: usize, found: &mut impl FnMut(Trigger, usize)) {
         while ended != 0 {
-            found(self.triggers[ended.trailing_zeros() as usize], at);
+            found(self.triggers[word][ended.trailing_zeros() as usize], at);
             ended &= ended - 1;
         }
     }
@@ -116,10 +141,7 @@ impl Hits {
         let (automaton, bytes, mut hits) = (&*AUTOMATON, text.as_bytes(), Self::default());
         automaton.scan(bytes, |trigger, at| match trigger {
             Trigger::Keyword => hits.keywords.push(at),
-            Trigger::Run => hits.runs.push(
-                at + 1 - MIN_RUN
-                    ..at + bytes[at..].iter().take_while(|byte| automaton.is_in_run[usize::from(**byte)]).count(),
-            ),
+            Trigger::Run => hits.runs.push(at + 1 - MIN_RUN..at + automaton.run_length(&bytes[at..])),
             Trigger::Groups => hits.groups.push(at),
             Trigger::Typing => hits.typing.push(at),
             Trigger::Program => hits.programs.push(at),

@@ -7,9 +7,10 @@
 Each input is about 50 MB, in files of about 5 MB, made from a seed. MB is 10^6 bytes of those
 files, and a time is the least CPU time, user and system, of several rounds.
 
-testlake's time is that of one `testlake redact` process a file, with its start-up, reading and
-writing, and without OCR. Relay's is that of its native call alone, warmed up, on an event that is
-already JSON. It gets each file in several forms, and the fastest counts. No form has a value longer
+testlake's time is that of one `testlake redact` process for the whole input, with its start-up,
+reading and writing, and without OCR. A second column starts a process for each file.
+Relay's time is that of its native call alone, warmed up, on an event that is already JSON.
+It gets each file in several forms, and the fastest counts. No form has a value longer
 than a line or a body, because Relay blanks a whole value at a word such as "token" and reads no
 further. The exit code is 1 if a planted secret is left in testlake's output.
 """
@@ -360,20 +361,21 @@ def children_cpu_seconds() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def redact(binary: str, path: Path, scratch: Path) -> Pass:
-    output = scratch / f"redacted{path.suffix}"
-    output.unlink(missing_ok=True)
-    before = children_cpu_seconds()
-    done = subprocess.run(
-        [binary, "redact", path, "-o", output],
-        cwd=scratch,
-        env={"TESTLAKE_TESSERACT": "off"},
-        capture_output=True,
-        text=True,
-    )
-    if done.returncode != 0:
-        sys.exit(f"testlake redact {path.name} exited {done.returncode}:\n{done.stderr}")
-    return Pass(children_cpu_seconds() - before, output.read_text(encoding="utf-8"))
+def redact(binary: str, paths: list[Path], scratch: Path) -> list[Pass]:
+    """One process for all the files, whose time they share evenly."""
+    with tempfile.TemporaryDirectory(dir=scratch) as output:
+        before = children_cpu_seconds()
+        done = subprocess.run(
+            [binary, "redact", *paths, "-o", output],
+            cwd=scratch,
+            env={"TESTLAKE_TESSERACT": "off"},
+            capture_output=True,
+            text=True,
+        )
+        share = (children_cpu_seconds() - before) / len(paths)
+        if done.returncode != 0:
+            sys.exit(f"testlake redact exited {done.returncode}:\n{done.stderr}")
+        return [Pass(share, Path(output, path.name).read_text(encoding="utf-8")) for path in paths]
 
 
 @dataclass(frozen=True)
@@ -431,20 +433,24 @@ def main() -> None:
         inputs = {k: write_inputs(k, folder, arguments.seed, arguments.scale) for k in KINDS}
 
         print(
-            "| Input | MB | testlake, MB/s per core | sentry-relay, MB/s per core | Ratio "
+            "| Input | MB | testlake, MB/s per core | With a process for each file "
+            "| sentry-relay, MB/s per core | Ratio "
             "| Secrets | Left by testlake | Left by sentry-relay |"
         )
-        print("| --- |" + " ---: |" * 7, flush=True)
+        print("| --- |" + " ---: |" * 8, flush=True)
         for kind, sources in inputs.items():
-            ours, theirs = Total(), Total()
-            for source in sources:
-                ours.add(source, [redact(str(binary), source.path, scratch) for _ in rounds])
+            ours, apart, theirs = Total(), Total(), Total()
+            paths = [source.path for source in sources]
+            together = [redact(str(binary), paths, scratch) for _ in rounds]
+            for number, source in enumerate(sources):
+                ours.add(source, [passes[number] for passes in together])
+                apart.add(source, [redact(str(binary), [source.path], scratch)[0] for _ in rounds])
                 events = map(compact, kind.events(source.path.read_text(encoding="utf-8")))
                 theirs.add(source, [relay.scrub(event) for event in events for _ in rounds])
             size_mb = sum(source.path.stat().st_size for source in sources) / 1e6
             print(
                 f"| {kind.name} | {size_mb:.1f} | {size_mb / ours.cpu_seconds:.1f} "
-                f"| {size_mb / theirs.cpu_seconds:.1f} "
+                f"| {size_mb / apart.cpu_seconds:.1f} | {size_mb / theirs.cpu_seconds:.1f} "
                 f"| {theirs.cpu_seconds / ours.cpu_seconds:.2f} "
                 f"| {sum(len(source.secrets) for source in sources)} "
                 f"| {ours.secrets_left} | {theirs.secrets_left} |",
