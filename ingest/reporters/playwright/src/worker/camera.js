@@ -5,6 +5,8 @@ const { unseen } = require("./internals");
 /** @import { Capture } from "../native" */
 
 const SCREENSHOT_TIMEOUT_MS = 3000;
+// A navigation, or a frame that goes away, spoils a try, and can spoil the next one too.
+const TRIES = 4;
 // Shorter text is too likely to occur in harmless words.
 const MIN_SECRET_LENGTH = 6;
 
@@ -68,10 +70,12 @@ class Camera {
     if (page.isClosed() || (isStep && this.#unresponsive.has(page))) return undefined;
 
     const started = Date.now();
-    const take = () => unseen(() => this.#screenshot(page, phase === "visual"));
-    // A navigation, or a frame that goes away, can spoil the first try.
-    const taken = take().catch((error) => (error?.name === "TimeoutError" ? undefined : take()));
-    const image = await within(SCREENSHOT_TIMEOUT_MS, taken);
+    /** @type {(tries: number) => Promise<Buffer | undefined>} */
+    const take = (tries) =>
+      unseen(() => this.#screenshot(page, phase === "visual")).catch((error) =>
+        tries > 1 && error?.name !== "TimeoutError" ? take(tries - 1) : undefined,
+      );
+    const image = await within(SCREENSHOT_TIMEOUT_MS, take(TRIES));
     if (!image && Date.now() - started > SCREENSHOT_TIMEOUT_MS / 2) this.#unresponsive.add(page);
     /** @type {Capture} */
     const capture = { kind: "screenshot", phase, name: this.#unique(name), media_type: "image/png" };

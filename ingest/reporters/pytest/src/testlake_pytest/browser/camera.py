@@ -7,6 +7,8 @@ from testlake_pytest.browser.calls import resolved
 from testlake_pytest.browser.cover import Cover
 
 _TIMEOUT_MS = 5000
+# A navigation, or a frame that goes away, spoils a try, and can spoil the next one too.
+_TRIES = 4
 _POLICY_OF_TAG = {
     "@smoke": "scenario",
     "@sanity": "scenario",
@@ -71,7 +73,7 @@ class Camera:
             reason = f"the page gave no screenshot: {type(image).__name__}"
             self._attempt.withhold("screenshot", name, reason, phase=phase, step=step)
 
-    async def _shoot(self, page: Any, phase: str) -> bytes | Exception:
+    async def _shoot(self, page: Any, phase: str, tries: int = _TRIES) -> bytes | Exception:
         self._cover.learn(self._attempt.hidden)
         # Hiding the caret and finishing animations change the page, so only the last shot may.
         steady = phase == "visual"
@@ -88,7 +90,10 @@ class Camera:
                 )
             )
         except Exception as error:
-            self._stuck = self._stuck or type(error).__name__ == "TimeoutError"
+            if type(error).__name__ == "TimeoutError":
+                self._stuck = True
+            elif tries > 1 and not page.is_closed():
+                return await self._shoot(page, phase, tries - 1)
             return error
         return image
 
