@@ -2,8 +2,6 @@
 
 import json
 import shlex
-import shutil
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,10 +15,14 @@ from support.leaks import readings
 from support.ocr import is_image, shows, shows_part_of
 from support.processes import run_checked
 from support.reporters import (
+    PLAYWRIGHT_SUITE,
     Runner,
     captures,
     content,
     exported_attempts,
+    install_playwright,
+    named,
+    playwright_command,
     spooled,
     unreachable,
     unzipped,
@@ -29,8 +31,7 @@ from support.reporters import (
 from support.server import Server
 from support.tools import REPOSITORY
 
-SUITES = Path(__file__).parent / "suites"
-PLANTED = json.loads((SUITES / "secrets/planted.json").read_text())
+PLANTED = json.loads((PLAYWRIGHT_SUITE / "secrets/planted.json").read_text())
 FRAGMENT_LENGTH = 10
 VERBOSE = {"TESTLAKE_LOG": "debug"}
 # Only a trace's own files have this, so finding it shows that the archive was opened.
@@ -49,10 +50,7 @@ class Delivered:
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    """The suite, inside an installation of Playwright Test and the reporter."""
-    folder = tmp_path_factory.mktemp("playwright")
-    subprocess.run([SUITES / "playwright/install", folder], check=True)
-    return shutil.copytree(SUITES / "secrets", folder / "secrets")
+    return install_playwright(tmp_path_factory.mktemp("playwright"))
 
 
 def run_suite(project, binary, folder, destination):
@@ -60,8 +58,7 @@ def run_suite(project, binary, folder, destination):
     child = folder / "logged-testlake"
     child.write_text(f'#!/bin/sh\nexec {shlex.quote(str(binary))} "$@" 2>>"$0.log"\n')
     child.chmod(0o755)
-    playwright = project.parent / "node_modules/.bin/playwright"
-    command = [playwright, "test", "-c", project, "--output", folder / "results"]
+    command = playwright_command(project, "--output", folder / "results", config="secrets")
     variables = {"TESTLAKE_BIN": str(child), "TESTLAKE_SPOOL": str(folder / "spool"), **VERBOSE}
     with Runner(command, folder, {**variables, **destination}) as runner:
         runner.finish(expect=1)
@@ -74,7 +71,7 @@ def delivered(project, binary, broker, minio, tmp_path_factory):
         server = testlake.serve(*topic.consumer_flags, variables=VERBOSE)
         # A capture that is too large for a message, as the trace may be, goes straight to the lake.
         run_suite(project, binary, folder, {**topic.variables, **testlake.variables})
-        wait_for_ended_run(server, attempts=1)
+        wait_for_ended_run(server, topic, testlake.lake, attempts=1)
         yield Delivered(folder, topic, testlake, server)
 
 
@@ -136,11 +133,6 @@ def batch_type(folder):
     assert protoc.main(["protoc", *flags, str(source)]) == 0
     files = descriptor_pb2.FileDescriptorSet.FromString(compiled.read_bytes()).file
     return message_factory.GetMessages(files)["testlake.v1.Batch"]
-
-
-def named(attempt, name):
-    (capture,) = (each for each in attempt["captures"] if each["name"] == name)
-    return capture
 
 
 def test_the_same_searches_find_every_secret_in_playwrights_own_files(delivered):
@@ -239,7 +231,7 @@ def test_the_stored_trace_opens_in_playwrights_viewer(attempt, project, tmp_path
     trace = tmp_path / "trace.zip"
     trace.write_bytes(content(named(attempt, "trace.zip")))
 
-    seen = json.loads(run_checked(["node", "view-trace.js", trace], project))
+    seen = json.loads(run_checked(["node", "secrets/view-trace.js", trace], project))
 
     for action in ("Navigate", "Fill", "Click", "toHaveText"):
         assert any(action in listed for listed in seen["actions"]), seen

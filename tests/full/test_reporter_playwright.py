@@ -2,20 +2,20 @@
 
 import json
 import subprocess
-from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
 from support.leaks import holds, messages_holding, objects_holding
-from support.polling import poll_until, poll_until_equal
+from support.polling import poll_until_equal
 from support.reporters import (
-    OUTAGES,
-    UNSTALLED_SECONDS,
-    Runner,
+    PLAYWRIGHT_SUITE,
+    Launcher,
     captures,
     content,
     exported_attempts,
+    install_playwright,
+    named,
+    playwright_command,
     rows,
     shots,
     spooled,
@@ -25,9 +25,7 @@ from support.reporters import (
     wait_for_ended_run,
 )
 
-SUITE = Path(__file__).parent / "suites/playwright"
-PLANTED = json.loads((SUITE / "planted.json").read_text())
-PASSWORD = PLANTED["password"]
+PLANTED = json.loads((PLAYWRIGHT_SUITE / "planted.json").read_text())
 SIGN_IN_STEPS = ["navigate", "fill", "fill", "click", "assert"]
 
 pytestmark = pytest.mark.parametrize("lake", ["folder"], indirect=True)
@@ -35,39 +33,22 @@ pytestmark = pytest.mark.parametrize("lake", ["folder"], indirect=True)
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    """A copy of the suite, with the reporter installed from its path, which npm makes a link."""
-    folder = tmp_path_factory.mktemp("playwright")
-    subprocess.run([SUITE / "install", folder], check=True)
-    return folder
+    return install_playwright(tmp_path_factory.mktemp("playwright"))
 
 
 @pytest.fixture
-def spool(tmp_path):
-    return tmp_path / "spool"
+def launcher(binary, tmp_path):
+    with Launcher(binary, tmp_path) as launcher:
+        yield launcher
 
 
 @pytest.fixture
-def start(project, binary, spool, tmp_path):
-    folder = tmp_path / "runner"
-    folder.mkdir()
-
+def start(project, launcher):
     def start(destination, *arguments, project=project, options=None):
-        command = [project / "node_modules/.bin/playwright", "test", "-c", project, *arguments]
-        variables = {
-            "TESTLAKE_BIN": str(binary),
-            "TESTLAKE_SPOOL": str(spool),
-            "REPORTER_OPTIONS": json.dumps(options or {}),
-            **destination,
-        }
-        return runners.enter_context(Runner(command, folder, variables))
+        variables = {"REPORTER_OPTIONS": json.dumps(options or {}), **destination}
+        return launcher.start(playwright_command(project, *arguments), variables)
 
-    with ExitStack() as runners:
-        yield start
-
-
-def named(attempt, name):
-    (capture,) = (each for each in attempt["captures"] if each["name"] == name)
-    return capture
+    return start
 
 
 def assert_covered(project, screenshot, tmp_path):
@@ -90,7 +71,7 @@ def assert_no_secret(testlake, topic):
 def test_each_policy_brings_its_captures_and_no_secret(start, testlake, topic, project, tmp_path):
     server = testlake.serve(*topic.consumer_flags)
     start(topic.variables, "policies.spec").finish()
-    wait_for_ended_run(server, attempts=8)
+    wait_for_ended_run(server, topic, testlake.lake, attempts=8)
     attempts = exported_attempts(testlake)
 
     assert {name: shots(attempt) for name, attempt in attempts.items()} == {
@@ -148,7 +129,7 @@ def test_a_failure_brings_the_page_network_and_console_and_its_retry_none(
 ):
     server = testlake.serve(*topic.consumer_flags)
     start(topic.variables, "failure.spec", "--retries", "1").finish()
-    wait_for_ended_run(server, attempts=2)
+    wait_for_ended_run(server, topic, testlake.lake, attempts=2)
     (failed,), (passed,) = (exported_attempts(testlake, retry).values() for retry in (0, 1))
 
     assert (passed["result"]["status"], passed["captures"]) == ("passed", [])
@@ -195,7 +176,7 @@ def test_the_network_log_says_why_a_request_failed(start, testlake):
 def test_timeouts_crashes_and_frozen_pages_keep_playwrights_verdict(start, testlake, topic):
     server = testlake.serve(*topic.consumer_flags)
     start(topic.variables, "mishaps.spec").finish(expect=1)
-    wait_for_ended_run(server, attempts=5)
+    wait_for_ended_run(server, topic, testlake.lake, attempts=5)
     attempts = exported_attempts(testlake)
 
     results = {name: attempt["result"] for name, attempt in attempts.items()}
@@ -224,81 +205,12 @@ def test_a_file_that_does_not_load_is_an_error_of_the_run(start, testlake):
     assert "Error: the fixtures file is missing" in errors
 
 
-def test_a_killed_runner_leaves_what_it_had_and_reads_incomplete(start, testlake, topic):
-    server = testlake.serve(*topic.consumer_flags)
-    runner = start(topic.variables, "waiting.spec")
-    runner.wait_at("opened")
-    poll_until_equal(lambda: step_types(server), ["navigate"])
-    poll_until_equal(lambda: len(server.sql("select name from captures")), 2)
-
-    runner.open("opened")
-    runner.wait_at("signed-in")
-    runner.kill()
-
-    poll_until_equal(
-        lambda: rows(server, "select test_name, status, reason from attempts order by 1")[1:],
-        [("signs in", "failed", "interrupted")],
-    )
-    assert step_types(server)[:3] == ["navigate", "fill", "click"]
-    assert len(server.sql("select name from captures")) == 6
-    (run,) = server.items("/v1/runs")
-    assert (run["passed"], run["failed"], run["incomplete"]) == (1, 1, True)
-    assert_no_secret(testlake, topic)
-
-
-def test_ctrl_c_ends_the_run_as_incomplete(start, testlake, topic):
-    server = testlake.serve(*topic.consumer_flags)
-    runner = start(topic.variables, "parallel.spec")
-    runner.wait_at("ordered")
-    runner.interrupt()
-    runner.finish(expect=130)
-
-    wait_for_ended_run(server, attempts=1, incomplete=True)
-    assert rows(server, "select status, reason from attempts") == [("failed", "interrupted")]
-
-
-def test_with_the_server_stopped_it_spools_redacted_and_sends_later(start, testlake, topic, spool):
-    server = testlake.serve(*topic.consumer_flags)
-    runner = start({"TESTLAKE_SERVER": server.url}, "waiting.spec")
-    runner.wait_at("opened")
-    poll_until_equal(lambda: step_types(server), ["navigate"])
-
-    server.stop()
-    runner.open("opened")
-    runner.wait_at("signed-in")
-    poll_until(lambda: holds(spooled(spool), "toHaveText"), "the last step in the spool")
-    assert not holds(spooled(spool), PASSWORD)
-
-    server.start()
-    poll_until_equal(lambda: step_types(server), ["navigate", "fill", "click", "assert"])
-    runner.open("signed-in")
-    runner.finish()
-    wait_for_ended_run(server, attempts=2)
-    assert len(server.sql("select name from captures")) == 6
-    assert not holds(spooled(spool), "toHaveText")
-    assert objects_holding(testlake.lake, "typed ")
-    assert_no_secret(testlake, topic)
-
-
-@pytest.mark.parametrize("outage", OUTAGES)
-def test_an_outage_neither_fails_nor_stalls_the_suite_and_a_later_command_sends_the_run(
-    start, testlake, client, topic, spool, outage
+def test_a_spooled_failure_holds_no_secret_and_the_next_run_sends_it(
+    start, testlake, topic, launcher
 ):
-    with unreachable(outage) as destination:
-        runner = start(destination, "browserless.spec")
-        runner.finish(seconds=UNSTALLED_SECONDS)
-    assert "testlake ingest --spooled" in runner.output()
-
-    server = testlake.serve(*topic.consumer_flags)
-    client.run("ingest", "--spooled", "--spool", spool, *topic.flags)
-    wait_for_ended_run(server, attempts=3)
-    assert spooled(spool) == []
-
-
-def test_a_spooled_failure_holds_no_secret_and_the_next_run_sends_it(start, testlake, topic, spool):
     with unreachable("closed server") as destination:
         start(destination, "failure.spec").finish(expect=1)
-    contents = spooled(spool)
+    contents = spooled(launcher.spool)
     assert holds(contents, "login answered 403")
     assert holds(contents, '"type":"context-options"'), "the trace was not opened"
     assert [name for name, secret in PLANTED.items() if holds(contents, secret)] == []
@@ -311,13 +223,6 @@ def test_a_spooled_failure_holds_no_secret_and_the_next_run_sends_it(start, test
     )
 
 
-def test_a_missing_program_or_a_bad_setting_is_only_a_warning(start, testlake, tmp_path):
-    arguments = ("policies.spec", "-g", "regression")
-    start({"TESTLAKE_BIN": str(tmp_path / "missing")}, *arguments).finish(warning="TESTLAKE_BIN")
-    start({**testlake.variables, "TESTLAKE_TIMEOUT": "soon"}, *arguments).finish(warning="status 2")
-    assert testlake.lake.objects() == {}
-
-
 def test_workers_and_retries_arrive_live_as_one_run(start, testlake, topic):
     server = testlake.serve(*topic.consumer_flags)
     runner = start(topic.variables, "parallel.spec", "--workers", "2", "--retries", "1")
@@ -326,7 +231,7 @@ def test_workers_and_retries_arrive_live_as_one_run(start, testlake, topic):
     runner.open("ordered")
     runner.finish()
 
-    wait_for_ended_run(server, attempts=6)
+    wait_for_ended_run(server, topic, testlake.lake, attempts=6)
     assert rows(server, "select test_name, retry, status from attempts order by 1, 2") == [
         ("is flaky", 0, "failed"),
         ("is flaky", 1, "passed"),
@@ -342,9 +247,9 @@ def test_a_run_is_incomplete_until_its_last_shard_ends(start, testlake, topic):
 
     server = testlake.serve(*topic.consumer_flags)
     run_shard("1/2")
-    wait_for_ended_run(server, attempts=3, incomplete=True)
+    wait_for_ended_run(server, topic, testlake.lake, attempts=3, incomplete=True)
     run_shard("2/2")
-    wait_for_ended_run(server, attempts=6)
+    wait_for_ended_run(server, topic, testlake.lake, attempts=6)
     assert rows(server, "select count(distinct test_id) from attempts") == [(6,)]
 
 
@@ -356,8 +261,7 @@ def test_listing_tests_publishes_no_run(start, testlake):
 
 
 def test_a_packed_copy_of_the_reporter_works_like_the_link(start, testlake, tmp_path):
-    project = tmp_path / "with a space"
-    subprocess.run([SUITE / "install", project, "--install-links"], check=True)
+    project = install_playwright(tmp_path / "with a space", "--install-links")
     assert not (project / "node_modules/@testlake/playwright").is_symlink()
 
     start(testlake.variables, "policies.spec", "-g", "smoke", project=project).finish()

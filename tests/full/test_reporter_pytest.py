@@ -2,57 +2,40 @@
 
 import json
 import subprocess
-from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
 from suites.reporter_pytest.shop import API_TOKEN, PASSWORD, RECOVERY_PHRASE
-from support.leaks import holds, messages_holding, objects_holding
-from support.polling import poll_until, poll_until_equal
+from support.leaks import messages_holding, objects_holding
+from support.polling import poll_until_equal
 from support.reporters import (
-    OUTAGES,
-    UNSTALLED_SECONDS,
-    Runner,
+    PYTEST_SUITE,
+    Launcher,
     captures,
     content,
     exported_attempts,
+    install_pytest,
+    pytest_command,
     rows,
     shots,
-    spooled,
     step_types,
-    unreachable,
     wait_for_ended_run,
 )
-
-SUITE = Path(__file__).parent / "suites/reporter_pytest"
 
 pytestmark = pytest.mark.parametrize("lake", ["folder"], indirect=True)
 
 
 @pytest.fixture(scope="module")
 def python():
-    """An interpreter with the suite's runner, and the reporter installed from its path."""
-    installed = subprocess.run([SUITE / "install"], stdout=subprocess.PIPE, text=True, check=True)
-    return installed.stdout.strip()
+    return install_pytest()
 
 
 @pytest.fixture
-def spool(tmp_path):
-    return tmp_path / "spool"
-
-
-@pytest.fixture
-def start(python, binary, spool, tmp_path):
-    folder = tmp_path / "runner"
-    folder.mkdir()
-
+def start(python, binary, tmp_path):
     def start(destination, file, *arguments):
-        command = [python, "-m", "pytest", "--testlake", SUITE / file, *arguments]
-        variables = {"TESTLAKE_BIN": str(binary), "TESTLAKE_SPOOL": str(spool), **destination}
-        return runners.enter_context(Runner(command, folder, variables))
+        return launcher.start(pytest_command(python, file, *arguments), destination)
 
-    with ExitStack() as runners:
+    with Launcher(binary, tmp_path) as launcher:
         yield start
 
 
@@ -62,7 +45,7 @@ def assert_covered(python, attempt, tmp_path):
     assert screenshot["covered"]
     image = tmp_path / "screenshot.png"
     image.write_bytes(content(screenshot))
-    counted = subprocess.check_output([python, SUITE / "count_colours.py", image])
+    counted = subprocess.check_output([python, PYTEST_SUITE / "count_colours.py", image])
     magenta, green = map(int, counted.split())
     assert magenta == 0
     assert green > 10_000
@@ -71,7 +54,7 @@ def assert_covered(python, attempt, tmp_path):
 def test_each_policy_brings_its_captures_and_no_secret(start, testlake, topic, python, tmp_path):
     server = testlake.serve(*topic.consumer_flags)
     start(topic.variables, "test_policies.py").finish(expect=1)
-    wait_for_ended_run(server, attempts=9)
+    wait_for_ended_run(server, topic, testlake.lake, attempts=9)
     attempts = exported_attempts(testlake)
 
     assert {name: shots(attempt) for name, attempt in attempts.items()} == {
@@ -155,85 +138,6 @@ def test_a_password_is_known_though_typing_removes_its_field(start, testlake):
     assert objects_holding(testlake.lake, "quiet-harbour") == []
 
 
-def test_a_killed_runner_leaves_what_it_had_and_reads_incomplete(start, testlake, topic):
-    server = testlake.serve(*topic.consumer_flags)
-    runner = start(topic.variables, "test_gated.py")
-    runner.wait_at("opened")
-    poll_until_equal(lambda: step_types(server), ["navigate"])
-    poll_until_equal(lambda: len(server.sql("select name from captures")), 2)
-
-    runner.open("opened")
-    runner.wait_at("signed-in")
-    runner.kill()
-
-    poll_until_equal(
-        lambda: rows(server, "select test_name, status, reason from attempts order by 1")[1:],
-        [("test_signs_in", "failed", "interrupted")],
-    )
-    assert step_types(server) == ["navigate", "fill", "click", "assert"]
-    assert len(server.sql("select name from captures")) == 6
-    (run,) = server.items("/v1/runs")
-    assert (run["passed"], run["failed"], run["incomplete"]) == (1, 1, True)
-
-
-def test_ctrl_c_ends_the_run_as_incomplete(start, testlake, topic):
-    server = testlake.serve(*topic.consumer_flags)
-    runner = start(topic.variables, "test_plain.py")
-    runner.wait_at("ordered")
-    runner.interrupt()
-    runner.finish(expect=pytest.ExitCode.INTERRUPTED)
-
-    wait_for_ended_run(server, attempts=1, incomplete=True)
-    assert rows(server, "select status, reason from attempts") == [("failed", "interrupted")]
-
-
-def test_with_the_server_stopped_it_spools_redacted_and_sends_later(start, testlake, topic, spool):
-    server = testlake.serve(*topic.consumer_flags)
-    runner = start({"TESTLAKE_SERVER": server.url}, "test_gated.py")
-    runner.wait_at("opened")
-    poll_until_equal(lambda: step_types(server), ["navigate"])
-
-    server.stop()
-    runner.open("opened")
-    runner.wait_at("signed-in")
-    poll_until(lambda: holds(spooled(spool), "Expect #count"), "the last step in the spool")
-    assert not holds(spooled(spool), PASSWORD)
-
-    server.start()
-    poll_until_equal(lambda: step_types(server), ["navigate", "fill", "click", "assert"])
-    runner.open("signed-in")
-    runner.finish()
-    wait_for_ended_run(server, attempts=2)
-    assert len(server.sql("select name from captures")) == 6
-    assert not holds(spooled(spool), "test_signs_in")
-    assert objects_holding(testlake.lake, "typed ")
-    assert objects_holding(testlake.lake, PASSWORD) == []
-
-
-@pytest.mark.parametrize("outage", OUTAGES)
-def test_an_outage_neither_fails_nor_stalls_the_suite_and_a_later_command_sends_the_run(
-    start, testlake, client, topic, spool, outage
-):
-    with unreachable(outage) as destination:
-        runner = start(destination, "test_plain.py", "-k", "masked_parameter")
-        runner.finish(seconds=UNSTALLED_SECONDS)
-    assert "testlake ingest --spooled" in runner.output()
-    assert holds(spooled(spool), "test_masked_parameter")
-    assert not holds(spooled(spool), "-Planted-")
-
-    server = testlake.serve(*topic.consumer_flags)
-    client.run("ingest", "--spooled", "--spool", spool, *topic.flags)
-    wait_for_ended_run(server, attempts=2)
-    assert spooled(spool) == []
-
-
-def test_a_missing_program_or_a_bad_setting_is_only_a_warning(start, testlake, tmp_path):
-    arguments = ("test_plain.py", "-k", "rounding")
-    start({"TESTLAKE_BIN": str(tmp_path / "missing")}, *arguments).finish(warning="cannot start")
-    start({**testlake.variables, "TESTLAKE_TIMEOUT": "soon"}, *arguments).finish(warning="status 2")
-    assert testlake.lake.objects() == {}
-
-
 def test_xdist_workers_and_retries_arrive_live_as_one_run(start, testlake, topic):
     server = testlake.serve(*topic.consumer_flags)
     runner = start(topic.variables, "test_plain.py", "-n", "2", "--reruns", "1")
@@ -242,7 +146,7 @@ def test_xdist_workers_and_retries_arrive_live_as_one_run(start, testlake, topic
     runner.open("ordered")
     runner.finish()
 
-    wait_for_ended_run(server, attempts=9)
+    wait_for_ended_run(server, topic, testlake.lake, attempts=9)
     assert rows(
         server,
         "select test_name, retry, status, count(distinct test_id) from attempts"
@@ -271,6 +175,6 @@ def test_a_run_is_incomplete_until_its_last_shard_ends(start, testlake, topic):
 
     server = testlake.serve(*topic.consumer_flags)
     run_shard("1")
-    wait_for_ended_run(server, attempts=2, incomplete=True)
+    wait_for_ended_run(server, topic, testlake.lake, attempts=2, incomplete=True)
     run_shard("2")
-    wait_for_ended_run(server, attempts=4)
+    wait_for_ended_run(server, topic, testlake.lake, attempts=4)

@@ -9,19 +9,42 @@ import socket
 import subprocess
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
 
+from confluent_kafka import Consumer, TopicPartition
+
+from support.broker import Topic
 from support.cli import Cli
-from support.polling import poll_until, poll_until_equal
+from support.counts import delta_table
+from support.polling import DEADLINE_SECONDS, poll_until, poll_until_equal
 from support.processes import LOOPBACK, Argument, clean_environment, closed_address
 from support.server import Row, Server
+from support.stores import Lake
 
-# Past a reporter's own wait for its child, and short of the child's 30 s wait for an answer.
-UNSTALLED_SECONDS = 25
-OUTAGES = ("closed server", "silent server", "closed broker")
+PYTEST_SUITE = Path(__file__).parents[1] / "suites/reporter_pytest"
+PLAYWRIGHT_SUITE = Path(__file__).parents[1] / "suites/playwright"
+
+
+def install_pytest() -> str:
+    """An interpreter with the suite's runner, and the reporter installed from its path."""
+    return subprocess.check_output([PYTEST_SUITE / "install"], text=True).strip()
+
+
+def install_playwright(project: Path, *npm_flags: str) -> Path:
+    """A copy of the suite, with the reporter installed from its path, which npm makes a link."""
+    subprocess.run([PLAYWRIGHT_SUITE / "install", project, *npm_flags], check=True)
+    return project
+
+
+def pytest_command(python: str, file: str, *arguments: Argument) -> list[Argument]:
+    return [python, "-m", "pytest", "--testlake", PYTEST_SUITE / file, *arguments]
+
+
+def playwright_command(project: Path, *arguments: Argument, config: str = ".") -> list[Argument]:
+    return [project / "node_modules/.bin/playwright", "test", "-c", project / config, *arguments]
 
 
 class Runner:
@@ -83,9 +106,23 @@ class Runner:
             self.process.wait()
 
 
+class Launcher(ExitStack):
+    """Starts runners that share their gates and a spool. Leaving `with` kills them."""
+
+    def __init__(self, binary: Path, folder: Path) -> None:
+        super().__init__()
+        self.spool = folder / "spool"
+        self._variables = {"TESTLAKE_BIN": str(binary), "TESTLAKE_SPOOL": str(self.spool)}
+        self._folder = folder / "runner"
+        self._folder.mkdir()
+
+    def start(self, command: Sequence[Argument], variables: Mapping[str, str]) -> Runner:
+        return self.enter_context(Runner(command, self._folder, {**self._variables, **variables}))
+
+
 @contextmanager
 def unreachable(outage: str) -> Iterator[dict[str, str]]:
-    """The variables of a loopback destination that has one of the `OUTAGES`."""
+    """The variables of a loopback destination that has this outage."""
     with closed_address() as closed, socket.create_server((LOOPBACK, 0)) as silent:
         yield {
             "closed server": {"TESTLAKE_SERVER": f"http://{closed}"},
@@ -102,14 +139,40 @@ def step_types(server: Server) -> list[str]:
     return [row["type"] for row in server.sql("select type from steps order by step_index")]
 
 
-def wait_for_ended_run(server: Server, attempts: int, *, incomplete: bool = False) -> None:
-    """Waits until the lake's only run has its last line."""
+def wait_until_stored(topic: Topic, lake: Lake) -> None:
+    """Waits until the lake has all that the topic holds now.
+
+    No row can show that: later messages overtake one whose image the processor is reading. The
+    lake's offsets never do.
+    """
+    settings = {"bootstrap.servers": topic.address, "group.id": f"{topic.name}-inspection"}
+    with closing(Consumer(settings)) as consumer:
+        cluster = consumer.list_topics(topic.name, DEADLINE_SECONDS).cluster_id
+        ends = {
+            f"testlake/{cluster}/{topic.name}/{number}": consumer.get_watermark_offsets(
+                TopicPartition(topic.name, number), DEADLINE_SECONDS
+            )[1]
+            for number in range(topic.partitions)
+        }
+
+    def caught_up() -> bool:
+        table = delta_table(lake)
+        return all((table.transaction_version(name) or 0) >= end for name, end in ends.items())
+
+    poll_until(caught_up, f"the lake to reach the offsets {ends}")
+
+
+def wait_for_ended_run(
+    server: Server, topic: Topic, lake: Lake, *, attempts: int, incomplete: bool = False
+) -> None:
+    """Waits until the lake's only run has its last line, and every line before it."""
 
     def states() -> list[tuple[int, bool, bool]]:
         runs = server.items("/v1/runs")
         return [(run["attempts"], bool(run["finished_at"]), run["incomplete"]) for run in runs]
 
     poll_until_equal(states, [(attempts, True, incomplete)])
+    wait_until_stored(topic, lake)
 
 
 def exported_attempts(testlake: Cli, retry: int = 0) -> dict[str, Row]:
@@ -125,6 +188,12 @@ def exported_attempts(testlake: Cli, retry: int = 0) -> dict[str, Row]:
 
 def captures(attempt: Row, kind: str) -> list[Row]:
     return [capture for capture in attempt["captures"] if capture["kind"] == kind]
+
+
+def named(attempt: Row, name: str) -> Row:
+    found: list[Row] = [each for each in attempt["captures"] if each["name"] == name]
+    (capture,) = found
+    return capture
 
 
 def content(capture: Row) -> bytes:

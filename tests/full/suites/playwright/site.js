@@ -1,9 +1,8 @@
-// The global set-up: a small shop on a free loopback port, which $SITE_URL then names.
+// The global set-up: a small shop.
 
-const { once } = require("node:events");
-const http = require("node:http");
 const { json } = require("node:stream/consumers");
 const planted = require("./planted.json");
+const { serve } = require("./serve");
 
 // Whatever a screenshot must cover is magenta, and the name, which it must keep, is green.
 const LOGIN_PAGE = `<!doctype html>
@@ -34,7 +33,7 @@ const LOGIN_PAGE = `<!doctype html>
   };
 </script>`;
 
-const server = http.createServer(async (request, response) => {
+async function answer(request, response) {
   const { pathname } = new URL(request.url, "http://127.0.0.1");
   if (pathname === "/api/login") {
     const { name } = await json(request);
@@ -47,10 +46,6 @@ const server = http.createServer(async (request, response) => {
   } else {
     response.writeHead(204).end();
   }
-});
+}
 
-module.exports = async () => {
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  process.env.SITE_URL = `http://127.0.0.1:${server.address().port}`;
-  return () => server.close().closeAllConnections();
-};
+module.exports = () => serve(answer);

@@ -2,8 +2,11 @@
 
 const { execFileSync } = require("node:child_process");
 
+// Workers read this file too, and inherit the answer.
+process.env.CHROMIUM ??= execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
+
 module.exports = {
-  executablePath: execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim(),
+  executablePath: process.env.CHROMIUM,
   args: [
     "--disable-background-networking",
     "--disable-component-update",

@@ -1,8 +1,6 @@
-// The global set-up: a page on a free loopback port, which $SITE_URL then names. Nothing in it
-// marks a secret for the reporter.
+// The global set-up: a page in which nothing marks a secret for the reporter.
 
-const { once } = require("node:events");
-const http = require("node:http");
+const { serve } = require("../serve");
 const planted = require("./planted.json");
 
 const LOGIN_PAGE = `<!doctype html>
@@ -31,7 +29,7 @@ const LOGIN_PAGE = `<!doctype html>
   };
 </script>`;
 
-const server = http.createServer((request, response) => {
+function answer(request, response) {
   const { pathname } = new URL(request.url, "http://127.0.0.1");
   if (pathname === "/api/login") {
     response.writeHead(403, { "content-type": "application/json" });
@@ -42,10 +40,6 @@ const server = http.createServer((request, response) => {
   } else {
     response.writeHead(204).end();
   }
-});
+}
 
-module.exports = async () => {
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  process.env.SITE_URL = `http://127.0.0.1:${server.address().port}`;
-  return () => server.close().closeAllConnections();
-};
+module.exports = () => serve(answer);
