@@ -7,16 +7,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use testlake_ingest::{Destination, Importer, Labels, Limits, Publisher, Spool, Summary, Surroundings, follow_live};
-use testlake_lake::{Lake, Metrics, Writer};
+use testlake_lake::{Lake, Metrics, Upkeep, Writer};
 use testlake_proto::{Problem, ProblemKind};
 use testlake_redact::Rulebook;
 use tokio::runtime::Handle;
 
 use crate::kafka::Kafka;
 use crate::place::Place;
+use crate::settings::Settings;
+use crate::upkeep::{Grace, keep_up_briefly, keep_up_for_ever};
 use crate::{print, rules, signals};
 
 const FLUSH_BYTES: usize = 32 << 20;
+const UPKEEP_EVERY: Duration = Duration::from_secs(5);
 const RULES_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
@@ -42,6 +45,8 @@ pub(crate) struct Ingest {
     limits: Limits,
     #[command(flatten)]
     kafka: Kafka,
+    #[command(flatten)]
+    grace: Grace,
 }
 
 pub(crate) fn embedded(lake: Lake, metrics: Metrics) -> Destination {
@@ -85,7 +90,8 @@ impl Ingest {
         let variables =
             std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
         let (surroundings, spool) = (Surroundings::from_variables(&variables.collect()), Spool(self.spool));
-        let stated = Arc::new(rules::stated(&place)?);
+        let settings = Settings::read(&place)?;
+        let (stated, upkeep) = (settings.rules.clone(), self.grace.upkeep(&settings));
         let (streams, paths): (Vec<_>, Vec<_>) = self.paths.into_iter().partition(|path| path.as_os_str() == "-");
         if (self.live && !paths.is_empty()) || (self.watch && !streams.is_empty()) {
             return Err(ProblemKind::BadInput.because("--live reads only standard input, and --watch only paths"));
@@ -100,12 +106,21 @@ impl Ingest {
                 rules,
                 &spool,
                 || stop.is_cancelled(),
-                move || connect(&place, &self.kafka, &stated),
+                move || {
+                    connect(&place, &self.kafka, &stated).inspect(|destination| keep_up_meanwhile(destination, &upkeep))
+                },
             );
         }
         let destination = connect(&place, &self.kafka, &stated)?;
+        let finish = |summary| {
+            let failures = show(summary);
+            if let Destination::Lake { lake, .. } = &destination {
+                Handle::current().block_on(keep_up_briefly(lake, &upkeep));
+            }
+            failures
+        };
         if self.spooled {
-            return spool.send(&destination).map(show);
+            return spool.send(&destination).map(finish);
         }
         let has_lake = matches!(destination, Destination::Lake { .. } | Destination::Kafka { lake: Some(_), .. });
         let mut importer = Importer::new(destination.upload(), self.labels, surroundings, self.limits);
@@ -114,12 +129,20 @@ impl Ingest {
         }
         importer.show_progress(|progress| eprintln!("{}", print::inert(progress)));
         if self.watch {
+            keep_up_meanwhile(&destination, &upkeep);
             return watch(&mut importer, &paths);
         } else if !streams.is_empty() {
             importer.import_stream("standard input", io::stdin())?;
         }
         importer.import_paths(&paths)?;
-        importer.finish().map(show)
+        importer.finish().map(finish)
+    }
+}
+
+/// For a command that runs for long. It ends with the process.
+fn keep_up_meanwhile(destination: &Destination, upkeep: &Upkeep) {
+    if let Destination::Lake { lake, .. } = destination {
+        tokio::spawn(keep_up_for_ever(lake.clone(), upkeep.clone(), UPKEEP_EVERY, Metrics::default()));
     }
 }
 

@@ -10,7 +10,9 @@ mod purge;
 mod redact;
 mod rules;
 mod serve;
+mod settings;
 mod signals;
+mod upkeep;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -87,6 +89,12 @@ enum Command {
     /// Remove a leaked value, a run or a project from the lake, for good
     #[command(after_help = "Example: testlake purge --value - < leaked.txt")]
     Purge(purge::Purge),
+    /// Apply retention, merge small files and delete unused ones, now
+    #[command(after_help = "Example: testlake compact --grace 0s")]
+    Compact(upkeep::Grace),
+    /// Check every file and capture against the log
+    #[command(after_help = "Example: testlake verify --lake s3://evidence/lake")]
+    Verify(upkeep::Verify),
 }
 
 fn main() -> ExitCode {
@@ -137,6 +145,8 @@ async fn run(command: Command, place: Place) -> Result<Vec<Problem>, Problem> {
         Command::Ingest(ingest) => return blocking(move || ingest.run(place)).await,
         Command::Redact(redact) => return blocking(move || redact.run(&place)).await,
         Command::Purge(purge) => purge.run(&place).await,
+        Command::Compact(grace) => upkeep::compact(grace, &place).await,
+        Command::Verify(verify) => verify.run(&place).await,
         Command::Demo(demo) => demo.run(place).await,
         Command::Serve(serve) => serve.run(&place).await,
         Command::Search { search, list } => list.run(Question::Search(search), &place).await,

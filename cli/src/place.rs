@@ -59,7 +59,20 @@ impl Place {
             // It lies in a work tree more often than not.
             std::fs::write(format!("{DEFAULT_LAKE}/.gitignore"), "*\n").ok();
         }
-        Ok(Lake::open(store).await?)
+        ready_for_writes(Lake::open(store).await?).await
+    }
+
+    pub(crate) async fn open_lake_to_change(&self, command: &str) -> Result<Lake, Problem> {
+        self.refuse_server(command)?;
+        ready_for_writes(self.open_lake().await?).await
+    }
+
+    pub(crate) fn refuse_server(&self, command: &str) -> Result<(), Problem> {
+        let refusal = || {
+            ProblemKind::BadInput
+                .because(format!("{command} works on the lake itself; give --lake in place of --server"))
+        };
+        self.client()?.map_or(Ok(()), |_| Err(refusal()))
     }
 
     pub(crate) fn client(&self) -> Result<Option<GatewayClient>, Problem> {
@@ -69,4 +82,9 @@ impl Place {
             .map(|url| GatewayClient::new(url, self.timeout))
             .transpose()
     }
+}
+
+async fn ready_for_writes(lake: Lake) -> Result<Lake, Problem> {
+    lake.store().check_refuses_second_create().await?;
+    Ok(lake)
 }

@@ -34,11 +34,6 @@ pub(crate) struct Purge {
 
 impl Purge {
     pub(crate) async fn run(self, place: &Place) -> Result<(), Problem> {
-        if place.client()?.is_some() {
-            return Err(
-                ProblemKind::BadInput.because("purge works on the lake itself; give --lake in place of --server")
-            );
-        }
         let value = match self.value.as_deref() {
             Some("-") => Some(
                 io::read_to_string(io::stdin())
@@ -52,7 +47,7 @@ impl Purge {
             .map_or(Target::Runs, |eraser| Target::Value { eraser: eraser.into(), reads_all_images: self.all_images });
         let extent = Extent { project: self.project, package: self.package, run_id: self.run_id };
         let Purged { runs, rows, captures, unread_images } =
-            place.open_lake().await?.purge(target, extent, self.dry_run).await?;
+            place.open_lake_to_change("purge").await?.purge(target, extent, self.dry_run).await?;
         if rows == 0 && value.is_none() {
             return Err(ProblemKind::NotFound.because("the lake has no such run or project"));
         }

@@ -14,6 +14,7 @@ use crate::ask::Output;
 use crate::place::Place;
 use crate::print::Format;
 use crate::rules;
+use crate::settings::Settings;
 
 #[derive(clap::Args)]
 pub(crate) struct Redact {
@@ -40,7 +41,7 @@ impl Redact {
         } else {
             Handle::current().block_on(rules::fetched(place))?
         };
-        let rules = rules::merged(&known, &rules::stated(place)?)?;
+        let rules = rules::merged(&known, &Settings::read(place)?.rules)?;
         let (reports, others): (Vec<_>, Vec<_>) = self.paths.iter().cloned().partition(|path| holds_reports(path));
         let mut redactor = Redactor::new(Recall::Nothing);
         redactor.set_rules(rules.clone());

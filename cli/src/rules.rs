@@ -1,53 +1,15 @@
 //! The projects' redaction rules: from `testlake.toml`, to the lake, and back to publishers.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fs, io};
 
 use reqwest::Method;
-use serde::Deserialize;
 use testlake_lake::Lake;
 use testlake_proto::{Problem, ProblemKind, content_digest};
-use testlake_redact::{ProjectRules, Rulebook};
+use testlake_redact::Rulebook;
 
 use crate::place::Place;
-
-const DEFAULT_FILE: &str = "testlake.toml";
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Settings {
-    #[serde(default)]
-    projects: BTreeMap<String, ProjectSettings>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct ProjectSettings {
-    redaction: Option<ProjectRules>,
-}
-
-/// What the settings file says. Only one that is named must exist.
-pub(crate) fn stated(place: &Place) -> Result<Rulebook, Problem> {
-    let path = place.config.clone().unwrap_or_else(|| DEFAULT_FILE.into());
-    let refused = |cause: String| ProblemKind::BadInput.because(format!("{}: {cause}", path.display()));
-    let text = match fs::read_to_string(&path) {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound && place.config.is_none() => {
-            return Ok(Rulebook::default());
-        }
-        text => text.map_err(|cause| refused(cause.to_string()))?,
-    };
-    let settings: Settings = toml::from_str(&text).map_err(|error| {
-        let lines: Vec<&str> = text[..error.span().map_or(0, |span| span.start)].split('\n').collect();
-        let key = lines.last().and_then(|line| line.split_once('=')).map(|(key, _)| format!("{}: ", key.trim()));
-        refused(format!("line {}: {}{}", lines.len(), key.unwrap_or_default(), error.message()))
-    })?;
-    Rulebook::new(
-        settings.projects.into_iter().filter_map(|(name, project)| Some((name, project.redaction?))).collect(),
-    )
-    .map_err(refused)
-}
 
 /// For a process that writes to the lake itself.
 pub(crate) async fn adopt(lake: &Lake, stated: &Rulebook) -> Result<(), Problem> {

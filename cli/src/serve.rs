@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::kafka::Kafka;
 use crate::place::Place;
+use crate::upkeep::{Grace, keep_up_for_ever};
 use crate::{blocking, ingest, rules, signals};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -29,7 +30,7 @@ enum Role {
     Processor,
     /// Answers questions over HTTP
     Query,
-    /// Reserved for the lake's upkeep; it does nothing yet
+    /// Applies retention, merges small files and deletes unused ones
     Maintenance,
 }
 
@@ -59,6 +60,11 @@ pub(crate) struct Serve {
     /// Go on where Kafka has lost messages that the lake lacks, and record the gap in `rejects`
     #[arg(long, env = "TESTLAKE_ACCEPT_GAPS")]
     accept_gaps: bool,
+    /// How often maintenance looks for work
+    #[arg(long, env = "TESTLAKE_UPKEEP_EVERY", default_value = "5s", value_parser = humantime::parse_duration, value_name = "TIME")]
+    upkeep_every: Duration,
+    #[command(flatten)]
+    grace: Grace,
     #[command(flatten)]
     limits: Limits,
     #[command(flatten)]
@@ -67,9 +73,9 @@ pub(crate) struct Serve {
 
 impl Serve {
     pub(crate) async fn run(self, place: &Place) -> Result<(), Problem> {
-        let (stated, listener) = (rules::stated(place)?, self.listen.bind().await?);
+        let (stated, listener) = (crate::settings::Settings::read(place)?, self.listen.bind().await?);
         let (lake, metrics) = (place.open_or_create_lake().await?, Metrics::default());
-        rules::adopt(&lake, &stated).await?;
+        rules::adopt(&lake, &stated.rules).await?;
         let has = |role: Role| self.roles.contains(&role);
         let (destination, processor) = match self.kafka.config()?.filter(|_| has(Role::Gateway) || has(Role::Processor))
         {
@@ -93,8 +99,16 @@ impl Serve {
             }
             None => (ingest::embedded(lake.clone(), metrics.clone()), None),
         };
-        let gateway = has(Role::Gateway).then(|| gateway_routes(destination, self.limits));
+        let gateway = has(Role::Gateway).then(|| gateway_routes(destination, self.limits, place.timeout / 3));
         let queries = has(Role::Query).then(|| Queries::new(lake.clone())).transpose()?.map(query_routes);
+        if has(Role::Maintenance) {
+            tokio::spawn(keep_up_for_ever(
+                lake.clone(),
+                self.grace.upkeep(&stated),
+                self.upkeep_every,
+                metrics.clone(),
+            ));
+        }
         let routes = gateway.into_iter().chain(queries).fold(operator_routes(lake, &metrics), Router::merge);
 
         let stop = signals::stop_token();

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use axum::body::{Body, Bytes};
 use axum::extract::rejection::QueryRejection;
@@ -13,15 +14,16 @@ use axum::{Json, Router};
 use futures::TryStreamExt;
 use testlake_proto::{Batch, Problem, ProblemKind};
 use testlake_redact::{Recall, Redactor};
-use tokio::sync::Semaphore;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
+use crate::admission::Admission;
 use crate::{Destination, Importer, Labels, Limits, Summary, Surroundings, formats};
 
 /// Room for the largest capture, in base64.
 const MAX_EVENTS_BYTES: usize = 400 << 20;
-/// Further requests wait, unread.
-const CONCURRENT_REQUESTS: usize = 64;
+/// What a body of unknown length, or a report that is read in parts, is taken to hold in memory.
+const STREAM_BYTES: usize = 32 << 20;
 
 struct Gateway {
     destination: Destination,
@@ -29,13 +31,13 @@ struct Gateway {
     /// Its siblings do the work, and share its memory of each run's secrets.
     redactor: Redactor,
     idle_redactors: Mutex<Vec<Redactor>>,
-    admission: Semaphore,
+    admission: Admission,
 }
 
-pub fn gateway_routes(destination: Destination, limits: Limits) -> Router {
+/// A request that finds no room within `patience` is told to come again.
+pub fn gateway_routes(destination: Destination, limits: Limits, patience: Duration) -> Router {
     let (redactor, idle_redactors) = (Redactor::new(Recall::LiveRuns), Mutex::default());
-    let gateway =
-        Gateway { destination, limits, redactor, idle_redactors, admission: Semaphore::new(CONCURRENT_REQUESTS) };
+    let gateway = Gateway { destination, limits, redactor, idle_redactors, admission: Admission::new(patience) };
     Router::new()
         .route("/v1/events", post(events))
         .route("/v1/reports", post(reports))
@@ -44,17 +46,17 @@ pub fn gateway_routes(destination: Destination, limits: Limits) -> Router {
 }
 
 async fn events(State(gateway): State<Arc<Gateway>>, headers: HeaderMap, body: Body) -> Result<Json<Summary>, Problem> {
-    let _turn = gateway.admission.acquire().await;
     let too_large =
         || ProblemKind::TooLarge.because(format!("the body was cut off, or is over {} MiB", MAX_EVENTS_BYTES >> 20));
     let text_of = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    if text_of(header::CONTENT_LENGTH).parse().is_ok_and(|bytes: usize| bytes > MAX_EVENTS_BYTES) {
+    if length(&headers) > MAX_EVENTS_BYTES {
         return Err(too_large());
     }
+    let turn = gateway.admission.admit(length(&headers)).await?;
     let is_protobuf = text_of(header::CONTENT_TYPE).contains("protobuf");
     let body = axum::body::to_bytes(body, MAX_EVENTS_BYTES).await.map_err(|_| too_large())?;
     let gateway = gateway.clone();
-    blocking(move || {
+    blocking(turn, move || {
         let (mut summary, mut upload) = (Summary::default(), gateway.destination.upload());
         let idle = || gateway.idle_redactors.lock().unwrap_or_else(PoisonError::into_inner);
         let mut redactor = idle().pop().unwrap_or_else(|| gateway.redactor.sibling());
@@ -96,10 +98,10 @@ async fn reports(
         return Err(ProblemKind::BadInput.because("send the file itself as the body, as curl's --data-binary does"));
     }
     let Query(labels) = labels.map_err(|refusal| ProblemKind::BadInput.because(refusal.body_text()))?;
-    let _turn = gateway.admission.acquire().await;
+    let turn = gateway.admission.admit(length(&headers).min(STREAM_BYTES)).await?;
     let body = SyncIoBridge::new(StreamReader::new(body.into_data_stream().map_err(io::Error::other)));
     let mut importer = Importer::new(gateway.destination.upload(), labels, Surroundings::default(), gateway.limits);
-    blocking(move || {
+    blocking(turn, move || {
         importer.import_stream("the body", body)?;
         let summary = importer.finish()?;
         let Some(first) = summary.failures.first() else { return Ok(summary) };
@@ -117,7 +119,19 @@ async fn rules(State(gateway): State<Arc<Gateway>>) -> Result<Response, Problem>
     Ok(Json(rules.written()).into_response())
 }
 
-async fn blocking(work: impl FnOnce() -> Result<Summary, Problem> + Send + 'static) -> Result<Json<Summary>, Problem> {
+fn length(headers: &HeaderMap) -> usize {
+    headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok()).unwrap_or(STREAM_BYTES)
+}
+
+/// The work keeps its `turn` even if the client hangs up.
+async fn blocking(
+    turn: OwnedSemaphorePermit,
+    work: impl FnOnce() -> Result<Summary, Problem> + Send + 'static,
+) -> Result<Json<Summary>, Problem> {
     let panicked = |_| ProblemKind::Internal.because("the request failed; the server's log says where");
+    let work = move || {
+        let _turn = turn;
+        work()
+    };
     tokio::task::spawn_blocking(work).await.map_err(panicked)?.map(Json)
 }

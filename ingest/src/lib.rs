@@ -3,6 +3,7 @@
 //! Everything is redacted before it leaves this process. A call that returns `Ok` has made its events durable,
 //! in the lake or in Kafka. No error repeats a report's content.
 
+mod admission;
 mod formats;
 mod gateway;
 mod import;

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
-use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 
-use crate::captures::Address;
+use crate::captures::{Address, addresses};
 use crate::files::{self, Draft};
-use crate::keys::Keys;
 use crate::log::{self, Action, Add, Remove, Txn};
+use crate::table::Vacancy;
+use crate::upkeep::Note;
 use crate::{DataFile, Kind, Lake, LakeError, checkpoint};
 
 const CONCURRENT_WRITES: usize = 8;
@@ -26,6 +26,8 @@ pub(crate) struct Change {
     pub(crate) removes: Vec<Arc<DataFile>>,
     /// The content of the captures that are taken out.
     pub(crate) released: BTreeSet<Address>,
+    /// Tells outside readers of the log that no row is new or gone.
+    pub(crate) only_moves_rows: bool,
 }
 
 impl Change {
@@ -33,31 +35,16 @@ impl Change {
         self.adds.is_empty() && self.removes.is_empty()
     }
 
+    /// Those that have rows.
     pub(crate) async fn write(
         &mut self,
         lake: &Lake,
         drafts: impl IntoIterator<Item = Draft>,
     ) -> Result<(), LakeError> {
-        let writes: Vec<_> = drafts.into_iter().map(|draft| files::write(&lake.store, draft)).collect();
+        let writes: Vec<_> =
+            drafts.into_iter().filter(|draft| draft.contents.rows > 0).map(|draft| draft.write(&lake.store)).collect();
         self.adds.extend(futures::stream::iter(writes).buffered(CONCURRENT_WRITES).try_collect::<Vec<_>>().await?);
         Ok(())
-    }
-
-    /// Puts `batches` in the place of `file`.
-    pub(crate) async fn replace(
-        &mut self,
-        lake: &Lake,
-        file: &Arc<DataFile>,
-        mut batches: Vec<RecordBatch>,
-    ) -> Result<(), LakeError> {
-        batches.retain(|rows| rows.num_rows() > 0);
-        let tags = batches.iter().flat_map(|rows| Keys::of(file.kind, rows).tags().collect::<Vec<_>>()).collect();
-        self.removes.push(file.clone());
-        self.write(
-            lake,
-            (!batches.is_empty()).then(|| Draft { kind: file.kind, day: file.day_number(), batches, tags }),
-        )
-        .await
     }
 
     /// The rows that are not `doomed`. The content of doomed captures is released.
@@ -76,26 +63,50 @@ impl Change {
     }
 
     /// For a change that no commit names.
-    pub(crate) async fn discard(self, lake: &Lake) {
+    pub(crate) async fn discard(&self, lake: &Lake) {
         for add in &self.adds {
             lake.store.discard(&files::path_of(add)).await;
         }
     }
 
-    /// Whether it became this version. After an error that is unknown, so its files must stay.
-    pub(crate) async fn commit(&self, lake: &Lake, version: u64, txns: Vec<Txn>) -> Result<bool, LakeError> {
-        let mut actions = vec![Action::commit_info()];
+    /// Commits a change of stored rows, which was begun after this many sweeps. It is discarded when another process has
+    /// swept since, or has replaced one of its files.
+    pub(crate) async fn land(&self, lake: &Lake, sweeps: i64) -> Result<bool, LakeError> {
+        if !self.released.is_empty() && !self.is_empty() {
+            Note::of_captures(&self.released).write(lake).await?;
+        }
+        while !self.is_empty() {
+            let (snapshot, vacancy) = lake.head().await?;
+            if snapshot.sweeps() != sweeps || !self.removes.iter().all(|file| snapshot.holds(&file.path)) {
+                self.discard(lake).await;
+                return Ok(false);
+            } else if self.commit(lake, vacancy, Vec::new()).await? {
+                break;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Whether it took the vacancy. After an error that is unknown, so its files must stay.
+    pub(crate) async fn commit(&self, lake: &Lake, vacancy: Vacancy, txns: Vec<Txn>) -> Result<bool, LakeError> {
+        let (version, data_change, mut actions) = (vacancy.version, !self.only_moves_rows, vec![Action::commit_info()]);
         if version == 0 {
-            actions.extend(Action::new_table());
+            let first_written = self.adds.iter().map(|add| add.modification_time).min();
+            actions.extend(Action::new_table(first_written.unwrap_or(lake.store.now_ms())));
         }
         actions.extend(txns.into_iter().map(|txn| Action { txn: Some(txn), ..Action::default() }));
         actions.extend(
-            self.removes.iter().map(|file| Action { remove: Some(Remove::of(&file.add)), ..Action::default() }),
+            self.removes
+                .iter()
+                .map(|file| Action { remove: Some(Remove::of(&file.add, data_change)), ..Action::default() }),
         );
-        actions.extend(self.adds.iter().map(|add| Action { add: Some(add.clone()), ..Action::default() }));
-        if !claim(lake, version, log::encode(&actions)?.into()).await? {
-            // Rivals that retry in step would meet again.
-            tokio::time::sleep(Duration::from_micros(fastrand::u64(..5000))).await;
+        actions.extend(
+            self.adds.iter().map(|add| Action { add: Some(Add { data_change, ..add.clone() }), ..Action::default() }),
+        );
+        let is_ours = claim(lake, version, log::encode(&actions)?.into()).await?;
+        lake.confirm(vacancy).await?;
+        if !is_ours {
+            lake.store.clock.stagger().await;
             return Ok(false);
         }
         let snapshot = lake.learn(version, actions).await?;
@@ -110,17 +121,18 @@ impl Change {
 
     /// At once, since they hold a secret. A query that misses one starts again.
     pub(crate) async fn delete_removed(&self, lake: &Lake) -> Result<(), LakeError> {
-        for file in &self.removes {
-            lake.store.delete(&file.path).await?;
-        }
-        Ok(())
+        lake.store.delete_all(self.removes.iter().map(|file| file.path.clone()).collect()).await
     }
 }
 
-/// Where the content of each capture is, if it has any.
-pub(crate) fn addresses(captures: &RecordBatch) -> impl Iterator<Item = Option<Address>> {
-    let [projects, digests] = ["project", "digest"].map(|column| captures[column].as_string::<i32>());
-    projects.iter().zip(digests).map(|(project, digest)| Some(Address::of(project?, digest?)))
+impl Lake {
+    /// `None` where the work missed a file that a later commit has replaced. It can start again on the new version.
+    pub(crate) async fn unless_replaced<T>(&self, outcome: Result<T, LakeError>) -> Result<Option<T>, LakeError> {
+        match outcome {
+            Err(LakeError::Missing(path)) if !self.snapshot().await?.holds(&path) => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
 }
 
 async fn claim(lake: &Lake, version: u64, commit: Bytes) -> Result<bool, LakeError> {
@@ -136,5 +148,5 @@ async fn claim(lake: &Lake, version: u64, commit: Bytes) -> Result<bool, LakeErr
         }
         created?;
     }
-    Err(store.unavailable(&std::io::Error::other(format!("it refuses to create {path}, which does not exist"))))
+    Err(store.refusal(format!("it refuses to create {path}, which does not exist")))
 }

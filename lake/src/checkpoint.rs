@@ -14,14 +14,19 @@ use serde_json::{Value, json};
 use crate::log::{self, Action};
 use crate::{LakeError, Snapshot, Store};
 
-pub(crate) const COMMITS_BETWEEN: u64 = 100;
+/// The simulation has few commits, and must see the log cleaned.
+pub(crate) const COMMITS_BETWEEN: u64 = if cfg!(test) { 4 } else { 100 };
 const SUFFIX: &str = ".checkpoint.parquet";
 
-fn path(version: u64) -> Path {
+pub(crate) fn path(version: u64) -> Path {
     log::folder().join(format!("{version:020}{SUFFIX}"))
 }
 
-fn pointer_path() -> Path {
+pub(crate) fn version(path: &Path) -> Option<u64> {
+    path.filename()?.strip_suffix(SUFFIX)?.parse().ok()
+}
+
+pub(crate) fn pointer_path() -> Path {
     log::folder().join("_last_checkpoint")
 }
 
@@ -32,26 +37,24 @@ pub(crate) async fn write(store: &Store, snapshot: &Snapshot) -> Result<(), Lake
     store.overwrite(&pointer_path(), json!({"version": version, "size": actions.len()}).to_string().into()).await
 }
 
-/// The snapshot of the latest checkpoint, or an empty one.
-pub(crate) async fn read_latest(store: &Store) -> Result<Snapshot, LakeError> {
+/// The version of a recent checkpoint. It only says where to begin looking.
+pub(crate) async fn pointer(store: &Store) -> Result<Option<u64>, LakeError> {
     let pointer = store.read(&pointer_path()).await?;
-    let version = match pointer.and_then(|pointer| serde_json::from_slice::<Value>(&pointer).ok()?["version"].as_u64())
-    {
-        Some(version) => Some(version),
-        // Listing also tells a missing bucket from an empty lake.
-        None => {
-            let objects = store.list(&log::folder()).await?;
-            objects.iter().filter_map(|object| object.location.filename()?.strip_suffix(SUFFIX)?.parse().ok()).max()
+    Ok(pointer.and_then(|pointer| serde_json::from_slice::<Value>(&pointer).ok()?["version"].as_u64()))
+}
+
+/// The snapshot of the last of `versions` that can be read.
+pub(crate) async fn newest_sound(store: &Store, versions: &[u64]) -> Result<Option<Snapshot>, LakeError> {
+    for version in versions.iter().rev() {
+        let (path, mut snapshot) = (path(*version), Snapshot::default());
+        let Some(content) = store.read(&path).await? else { continue };
+        let lines = as_lines(content).map_err(|cause| LakeError::damaged(&path, cause));
+        match lines.and_then(|lines| snapshot.apply(*version, log::decode(&path, &lines)?)) {
+            Err(error @ LakeError::Damaged { .. }) => tracing::warn!("{error}"),
+            outcome => return outcome.map(|()| Some(snapshot)),
         }
-    };
-    let mut snapshot = Snapshot::default();
-    if let Some(version) = version {
-        let path = path(version);
-        let content = store.read(&path).await?.ok_or_else(|| LakeError::damaged(&path, "it is missing"))?;
-        let lines = as_lines(content).map_err(|cause| LakeError::damaged(&path, cause))?;
-        snapshot.apply(version, log::decode(&path, &lines)?)?;
     }
-    Ok(snapshot)
+    Ok(None)
 }
 
 fn encode(actions: &[Action]) -> Result<Vec<u8>, Box<dyn Error>> {

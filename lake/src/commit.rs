@@ -7,25 +7,34 @@ use foldhash::HashMap;
 use testlake_proto::Timestamp;
 use testlake_redact::Blob;
 
-use crate::captures::Address;
-use crate::change::{Change, addresses};
+use crate::captures::{addresses, by_address};
+use crate::change::Change;
+use crate::clock::blocking;
 use crate::duplicates::{self, Fate, Keyed};
-use crate::files::{self, Draft};
+use crate::files::Draft;
 use crate::keys::{self, Keys, Scope};
 use crate::log::Txn;
+use crate::rewrite::Rewrite;
 use crate::rows::Group;
 use crate::seals::Seals;
 use crate::seen::Seen;
-use crate::{DataFile, Kind, Lake, LakeError, Metrics, Rows, Snapshot};
+use crate::{DataFile, Kind, Lake, LakeError, Metrics, Position, Rows, Snapshot, snapshot};
 
 /// The stretch of a Kafka partition that a commit's rows came from.
 #[derive(Clone, Debug)]
 pub struct Advance {
     /// Its Delta application id.
     pub partition: String,
-    /// The lake's offset when reading began. The commit is refused if that has changed.
-    pub from: Option<i64>,
-    pub to: i64,
+    /// The lake's position when reading began. The commit is refused if that has changed.
+    pub from: Option<Position>,
+    pub to: Position,
+}
+
+impl Advance {
+    fn txns(&self) -> [Txn; 2] {
+        let (offset, mark) = (self.partition.clone(), snapshot::mark_id(&self.partition));
+        [Txn { app_id: offset, version: self.to.offset }, Txn { app_id: mark, version: self.to.mark }]
+    }
 }
 
 /// What became of the events of one [`Rows`].
@@ -55,8 +64,7 @@ impl Committer {
             blobs.extend(rows.blobs);
         }
         let with_keys = |(part, group): (usize, Group)| Keyed { part, keys: Keys::of(group.kind, &group.rows), group };
-        let keyed = tokio::task::spawn_blocking(move || groups.into_iter().map(with_keys).collect::<Vec<_>>());
-        let mut groups = keyed.await.map_err(LakeError::encoding)?;
+        let mut groups: Vec<Keyed> = blocking(|| groups.into_iter().map(with_keys).collect());
 
         let fates = self.commit_fresh_rows(&mut groups, &blobs, advances).await?;
         for (Keyed { part, group, .. }, fates) in groups.iter().zip(fates) {
@@ -85,14 +93,21 @@ impl Committer {
         loop {
             let stretches = groups.iter().flat_map(|keyed| &keyed.keys.stretches);
             let scopes: BTreeSet<Scope> = stretches.flat_map(|stretch| [stretch.scope, stretch.run_scope]).collect();
-            let snapshot = self.lake.snapshot().await?;
-            if let Some(moved) = advances.iter().find(|advance| snapshot.offset(&advance.partition) != advance.from) {
+            let (snapshot, vacancy) = self.lake.head().await?;
+            let moved = advances.iter().find(|advance| snapshot.position(&advance.partition) != advance.from);
+            #[cfg(test)]
+            let moved = moved.filter(|_| !crate::simulation::IGNORES_OFFSETS.get());
+            if let Some(moved) = moved {
                 change.discard(&self.lake).await;
                 return Err(LakeError::Fenced(moved.partition.clone()));
             }
-            match self.seen.catch_up(&self.lake.store, &snapshot, &scopes).await {
-                Err(LakeError::Missing(path)) if !self.lake.snapshot().await?.holds(&path) => continue,
-                outcome => outcome?,
+            if self
+                .lake
+                .unless_replaced(self.seen.catch_up(&self.lake.store, &snapshot, &scopes).await)
+                .await?
+                .is_none()
+            {
+                continue;
             }
             if duplicates::send_home(&self.seen, groups).map_err(LakeError::encoding)? {
                 written_for = None;
@@ -108,9 +123,13 @@ impl Committer {
             if basis != written_for || is_revising {
                 std::mem::take(&mut change).discard(&self.lake).await;
                 written_for = None;
-                match self.remove_revised(&snapshot, &revisions, &mut change).await {
-                    Err(LakeError::Missing(path)) if !self.lake.snapshot().await?.holds(&path) => continue,
-                    outcome => outcome?,
+                if self
+                    .lake
+                    .unless_replaced(self.remove_revised(&snapshot, &revisions, &mut change).await)
+                    .await?
+                    .is_none()
+                {
+                    continue;
                 }
                 self.write_fresh(groups, &fates, blobs, &mut change).await?;
                 written_for = basis;
@@ -118,10 +137,9 @@ impl Committer {
             // While it is held, taking in a commit copies it.
             drop(snapshot);
 
-            let txns: Vec<Txn> =
-                advances.iter().map(|advance| Txn { app_id: advance.partition.clone(), version: advance.to }).collect();
+            let txns: Vec<Txn> = advances.iter().flat_map(Advance::txns).collect();
             if !change.is_empty() || !txns.is_empty() {
-                if !change.commit(&self.lake, version, txns).await? {
+                if !change.commit(&self.lake, vacancy, txns).await? {
                     continue;
                 }
                 self.seen.advance(&scopes, version + 1, added);
@@ -131,7 +149,10 @@ impl Committer {
             if is_revising {
                 self.seen.forget(&scopes);
             }
-            self.delete_replaced(change).await;
+            // The commit is stored whatever happens here.
+            if let Err(error) = self.delete_replaced(change).await {
+                tracing::warn!(%error, "a replaced file that holds a secret may remain; `testlake purge --value` deletes it");
+            }
             return Ok(fates);
         }
     }
@@ -143,20 +164,12 @@ impl Committer {
         blobs: &[Blob],
         change: &mut Change,
     ) -> Result<(), LakeError> {
-        let (mut drafts, mut needed) = (BTreeMap::new(), BTreeSet::new());
-        for (Keyed { group, keys, .. }, fates) in groups.iter().zip(fates) {
+        let contents = by_address(blobs);
+        let (mut drafts, mut needed) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
+        for (Keyed { group, .. }, fates) in groups.iter().zip(fates) {
             for wanted in [Fate::Stored, Fate::Further].into_iter().filter(|wanted| fates.contains(wanted)) {
-                let ((kind, rows), day) =
-                    (duplicates::rows_with_fate(group, fates, wanted).map_err(LakeError::encoding)?, group.day);
-                let draft = drafts.entry((kind, day)).or_insert_with(|| Draft {
-                    kind,
-                    day,
-                    batches: Vec::new(),
-                    tags: BTreeSet::new(),
-                });
-                draft.batches.push(rows);
-                let stretches = keys.stretches.iter().filter(|stretch| fates[stretch.rows.clone()].contains(&wanted));
-                draft.tags.extend(stretches.flat_map(|stretch| [stretch.scope, stretch.run_scope]).map(keys::tag));
+                let (kind, rows) = duplicates::rows_with_fate(group, fates, wanted).map_err(LakeError::encoding)?;
+                drafts.entry((kind, group.day)).or_default().push(rows);
             }
             if group.kind == Kind::Capture {
                 for (address, fate) in addresses(&group.rows).zip(fates) {
@@ -164,14 +177,20 @@ impl Committer {
                         Fate::Stored | Fate::Further => needed.extend(address),
                         // A publisher may have put it in the lake again itself.
                         Fate::Sealed => change.released.extend(address),
-                        Fate::Duplicate => {}
+                        // So a resend brings back content that was lost.
+                        Fate::Duplicate => needed.extend(address.filter(|address| contents.contains_key(address))),
                     }
                 }
             }
         }
-        let blobs = blobs.iter().filter(|blob| needed.contains(&Address::of(blob.project(), blob.digest())));
-        self.lake.write_captures(blobs.cloned().collect()).await?;
-        change.write(&self.lake, drafts.into_values()).await
+        self.lake.ensure_captures(needed, &contents).await?;
+        let draft = |((kind, day), batches): (_, Vec<_>)| {
+            let mut draft = Draft::new(kind, day)?;
+            batches.iter().try_for_each(|rows| draft.add(rows))?;
+            draft.end_row_group().map(|()| draft)
+        };
+        let drafts: Vec<Draft> = drafts.into_iter().map(draft).collect::<Result<_, _>>()?;
+        change.write(&self.lake, drafts).await
     }
 
     /// Rewrites the files that hold an earlier form of a revised row, and seals its position.
@@ -181,35 +200,35 @@ impl Committer {
         revisions: &Seals,
         change: &mut Change,
     ) -> Result<(), LakeError> {
-        let Some(seals) = revisions.draft()? else { return Ok(()) };
+        let Some(seals) = revisions.draft(self.lake.store.now_ms())? else { return Ok(()) };
         let may_be_revised = |file: &&Arc<DataFile>| {
             matches!(file.kind, Kind::Attempt | Kind::OpenAttempt | Kind::Step | Kind::Capture)
-                && seals.tags.iter().any(|tag| file.may_hold(*tag))
+                && revisions.0.keys().any(|(scope, _)| file.may_hold(keys::tag(*scope)))
         };
         for file in snapshot.files().filter(may_be_revised).collect::<Vec<_>>() {
-            let (mut kept, mut has_changed) = (Vec::new(), false);
-            for rows in files::read(&self.lake.store, file, None).await? {
+            let mut rewrite = Rewrite::of(&self.lake, file).await?;
+            while let Some(rows) = rewrite.next_batch()? {
                 let Keys { stretches, rows: positions, .. } = Keys::positions(file.kind, &rows);
-                let scoped = stretches.iter().flat_map(|stretch| {
-                    positions[stretch.rows.clone()].iter().map(|position| (stretch.scope, *position))
+                let revised = stretches.iter().flat_map(|stretch| {
+                    positions[stretch.rows.clone()]
+                        .iter()
+                        .map(|position| revisions.get(stretch.scope, *position).is_some())
                 });
-                let revised: Vec<bool> =
-                    scoped.map(|(scope, position)| revisions.get(scope, position).is_some()).collect();
-                has_changed |= revised.contains(&true);
-                kept.push(change.without(file.kind, &rows, &revised)?);
+                rewrite.remove(&Vec::from_iter(revised), change)?;
             }
-            if has_changed {
-                change.replace(&self.lake, file, kept).await?;
-            }
+            rewrite.finish(&self.lake, change).await?;
         }
         change.write(&self.lake, [seals]).await
     }
 
-    /// The commit is stored whatever happens here.
-    async fn delete_replaced(&self, change: Change) {
-        let deleted = change.delete_removed(&self.lake).await;
-        if let Err(error) = deleted.and(self.lake.release_captures(change.released).await) {
-            tracing::warn!(%error, "a replaced file that holds a secret may remain; `testlake purge --value` deletes it");
+    async fn delete_replaced(&self, change: Change) -> Result<(), LakeError> {
+        change.delete_removed(&self.lake).await?;
+        // The files that it was merged from are waiting out their grace.
+        let merged =
+            change.removes.iter().filter(|file| file.tags.as_ref().is_some_and(|tags| tags.inherited_from.is_some()));
+        for folder in merged.filter_map(|file| file.path.parent()).collect::<BTreeSet<_>>() {
+            self.lake.sweep_at_once(&folder).await?;
         }
+        if change.released.is_empty() { Ok(()) } else { self.lake.release_captures(change.released, i64::MAX).await }
     }
 }

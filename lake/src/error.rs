@@ -16,9 +16,9 @@ pub enum LakeError {
     Fenced(String),
     #[error("the lake needs a newer testlake: it has {0}")]
     TooNew(String),
-    #[error("{path} in the lake is damaged: {cause}")]
+    #[error("{path} in the lake is damaged: {cause}; `testlake verify` tells more")]
     Damaged { path: String, cause: String },
-    #[error("{0} is missing from the lake")]
+    #[error("{0} is missing from the lake; `testlake verify` tells more")]
     Missing(object_store::path::Path),
     #[error("cannot encode rows: {0}")]
     Encoding(String),

@@ -1,89 +1,169 @@
-//! The Parquet files of the table.
+//! The Parquet files of the table, written and read a batch at a time.
 
 use std::collections::BTreeSet;
 
-use arrow::array::RecordBatch;
+use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use bytes::Bytes;
 use chrono::{DateTime, Days};
 use object_store::path::Path;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{ArrowPredicateFn, ParquetRecordBatchReaderBuilder, RowFilter};
 use parquet::arrow::{ArrowWriter, ProjectionMask};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
-use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use serde_json::json;
 use uuid::Uuid;
+use xxhash_rust::xxh3::xxh3_64;
 
+use crate::clock::blocking;
+use crate::keys::{self, Scope};
 use crate::log::{self, Add};
-use crate::snapshot::{RUNS_TAG, runs_tag_text};
+use crate::seals::Seals;
+use crate::tags::{Tags, project_tag};
 use crate::{DataFile, Kind, LakeError, Store};
 
 /// The columns that queries prune by. Free text stays out of footers.
 const WITH_STATISTICS: [&str; 6] = ["project", "package", "run_id", "test_id", "status", "started_at"];
-
-/// The rows of a file that is still to be written.
-pub(crate) struct Draft {
-    pub(crate) kind: Kind,
-    /// From 1970.
-    pub(crate) day: i32,
-    pub(crate) batches: Vec<RecordBatch>,
-    pub(crate) tags: BTreeSet<u32>,
-}
+const BATCH_ROWS: usize = 8192;
 
 pub(crate) fn path_of(add: &Add) -> Path {
     Path::from(format!("{}/{}", log::TABLE_FOLDER, add.path))
 }
 
-pub(crate) async fn write(store: &Store, draft: Draft) -> Result<Add, LakeError> {
-    let Draft { kind, day, batches, tags } = draft;
-    let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
-    let encoded = tokio::task::spawn_blocking(move || encode(kind, &batches)).await;
-    let content = encoded.map_err(LakeError::encoding)?.map_err(LakeError::encoding)?;
-
-    let day = (DateTime::UNIX_EPOCH.date_naive() + Days::new(day.unsigned_abs().into())).to_string();
-    let add = Add {
-        path: format!("kind={}/day={day}/{}.parquet", kind.name(), Uuid::now_v7()),
-        partition_values: [("kind".into(), kind.name().into()), ("day".into(), day)].into(),
-        size: content.len() as u64,
-        modification_time: log::now_ms(),
-        data_change: true,
-        stats: Some(json!({"numRecords": rows}).to_string()),
-        tags: Some([(RUNS_TAG.into(), runs_tag_text(tags.into_iter()))].into()),
-    };
-    store.overwrite(&path_of(&add), content.into()).await?;
-    Ok(add)
+/// What some rows hold, for their file's entry in the log.
+#[derive(Default)]
+pub(crate) struct Contents {
+    pub(crate) rows: usize,
+    pub(crate) tags: Tags,
 }
 
-fn encode(kind: Kind, batches: &[RecordBatch]) -> Result<Vec<u8>, ParquetError> {
-    let mut properties = WriterProperties::builder()
-        .set_compression(Compression::ZSTD(ZstdLevel::default()))
-        .set_statistics_enabled(EnabledStatistics::None)
-        .set_column_dictionary_enabled("started_at".into(), false)
-        .set_column_encoding("started_at".into(), Encoding::DELTA_BINARY_PACKED);
-    for column in WITH_STATISTICS {
-        properties = properties.set_column_statistics_enabled(column.into(), EnabledStatistics::Chunk);
+impl Contents {
+    pub(crate) fn add(&mut self, kind: Kind, rows: &RecordBatch) {
+        self.rows += rows.num_rows();
+        let sizes = rows.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or_default());
+        self.tags.decoded_bytes += sizes.sum::<usize>() as u64;
+        if kind == Kind::Seal {
+            self.tags.runs.extend(Seals::read(rows).0.keys().map(|(scope, _)| keys::tag(*scope)));
+        }
+        let mut projects = BTreeSet::new();
+        for stretch in keys::stretches(kind, rows) {
+            self.tags.runs.extend([stretch.scope, stretch.run_scope].map(keys::tag));
+            projects.insert(rows["project"].as_string::<i32>().value(stretch.rows.start));
+        }
+        self.tags.projects.extend(projects.into_iter().map(project_tag));
     }
-    let mut parquet = ArrowWriter::try_new(Vec::new(), kind.schema(), Some(properties.build()))?;
-    batches.iter().try_for_each(|rows| parquet.write(rows))?;
-    parquet.into_inner()
 }
 
-/// These columns, or all.
-pub(crate) async fn read(
-    store: &Store,
-    file: &DataFile,
-    columns: Option<Vec<&'static str>>,
-) -> Result<Vec<RecordBatch>, LakeError> {
-    let content = store.read(&file.path).await?.ok_or_else(|| LakeError::Missing(file.path.clone()))?;
-    let batches = tokio::task::spawn_blocking(move || decode(content, columns)).await;
-    batches
-        .map_err(|cause| LakeError::damaged(&file.path, cause))?
-        .map_err(|cause| LakeError::damaged(&file.path, cause))
+/// A file that is still being written.
+pub(crate) struct Draft {
+    kind: Kind,
+    /// From 1970.
+    day: i32,
+    parquet: ArrowWriter<Vec<u8>>,
+    pub(crate) contents: Contents,
 }
 
-fn decode(content: Bytes, columns: Option<Vec<&str>>) -> Result<Vec<RecordBatch>, ParquetError> {
-    let reader = ParquetRecordBatchReaderBuilder::try_new(content)?;
-    let columns =
-        columns.map_or_else(ProjectionMask::all, |columns| ProjectionMask::columns(reader.parquet_schema(), columns));
-    reader.with_projection(columns).with_batch_size(8192).build()?.map(|rows| Ok(rows?)).collect()
+impl Draft {
+    pub(crate) fn new(kind: Kind, day: i32) -> Result<Self, LakeError> {
+        let mut properties = WriterProperties::builder()
+            .set_compression(Compression::ZSTD(ZstdLevel::default()))
+            .set_max_row_group_row_count(Some(256 << 10))
+            .set_statistics_enabled(EnabledStatistics::None)
+            .set_column_dictionary_enabled("started_at".into(), false)
+            .set_column_encoding("started_at".into(), Encoding::DELTA_BINARY_PACKED);
+        for column in WITH_STATISTICS {
+            properties = properties.set_column_statistics_enabled(column.into(), EnabledStatistics::Chunk);
+        }
+        let parquet = ArrowWriter::try_new(Vec::new(), kind.schema(), Some(properties.build()));
+        Ok(Self { kind, day, parquet: parquet.map_err(LakeError::encoding)?, contents: Contents::default() })
+    }
+
+    /// For rows that are all in `files` already.
+    pub(crate) fn after(files: &[impl AsRef<DataFile>]) -> Result<Self, LakeError> {
+        let mut draft = Self::new(files[0].as_ref().kind, files[0].as_ref().day_number())?;
+        draft.contents.tags.inherited_from = files.iter().map(|file| file.as_ref().version).max();
+        Ok(draft)
+    }
+
+    pub(crate) fn add(&mut self, rows: &RecordBatch) -> Result<(), LakeError> {
+        blocking(|| {
+            self.contents.add(self.kind, rows);
+            self.parquet.write(rows).map_err(LakeError::encoding)
+        })
+    }
+
+    /// Frees the memory of the columns' encoders.
+    pub(crate) fn end_row_group(&mut self) -> Result<(), LakeError> {
+        blocking(|| self.parquet.flush().map_err(LakeError::encoding))
+    }
+
+    pub(crate) async fn write(self, store: &Store) -> Result<Add, LakeError> {
+        let Self { kind, day, parquet, contents: Contents { rows, tags } } = self;
+        let content = blocking(|| parquet.into_inner()).map_err(LakeError::encoding)?;
+        let day = (DateTime::UNIX_EPOCH.date_naive() + Days::new(day.unsigned_abs().into())).to_string();
+        let add = Add {
+            path: format!("kind={}/day={day}/{}.parquet", kind.name(), Uuid::now_v7()),
+            partition_values: [("kind".into(), kind.name().into()), ("day".into(), day)].into(),
+            size: content.len() as u64,
+            modification_time: store.now_ms(),
+            data_change: true,
+            stats: Some(json!({"numRecords": rows}).to_string()),
+            tags: Some(Tags { checksum: xxh3_64(&content), ..tags }.to_texts()),
+        };
+        store.overwrite(&path_of(&add), content.into()).await?;
+        Ok(add)
+    }
 }
+
+/// A file's bytes, as they were written.
+pub(crate) struct Fetched {
+    path: Path,
+    kind: Kind,
+    content: Bytes,
+}
+
+impl Fetched {
+    pub(crate) async fn from(store: &Store, file: &DataFile) -> Result<Self, LakeError> {
+        let content = store.read(&file.path).await?.ok_or_else(|| LakeError::Missing(file.path.clone()))?;
+        if file.tags.as_ref().is_some_and(|tags| tags.checksum != xxh3_64(&content)) {
+            return Err(LakeError::damaged(&file.path, "its checksum is not the one in the log"));
+        }
+        Ok(Self { path: file.path.clone(), kind: file.kind, content })
+    }
+
+    pub(crate) fn all(&self) -> Result<Batches, LakeError> {
+        self.read(None, None)
+    }
+
+    pub(crate) fn columns(&self, columns: &[&str]) -> Result<Batches, LakeError> {
+        self.read(Some(columns), None)
+    }
+
+    pub(crate) fn columns_in(&self, columns: &[&str], scopes: &BTreeSet<Scope>) -> Result<Batches, LakeError> {
+        self.read(Some(columns), Some(scopes.clone()))
+    }
+
+    fn read(&self, columns: Option<&[&str]>, scopes: Option<BTreeSet<Scope>>) -> Result<Batches, LakeError> {
+        let (path, kind) = (self.path.clone(), self.kind);
+        let damaged = |cause| LakeError::damaged(&self.path, cause);
+        let mut reader = ParquetRecordBatchReaderBuilder::try_new(self.content.clone()).map_err(damaged)?;
+        let mask = |columns: &[&str]| ProjectionMask::columns(reader.parquet_schema(), columns.iter().copied());
+        let (projection, place) = (columns.map_or_else(ProjectionMask::all, mask), mask(&["run_id", "source"]));
+        if let Some(scopes) = scopes {
+            let in_scope = move |rows: RecordBatch| {
+                let mut chosen = vec![false; rows.num_rows()];
+                for stretch in keys::stretches(kind, &rows) {
+                    chosen[stretch.rows].fill(scopes.contains(&stretch.scope) || scopes.contains(&stretch.run_scope));
+                }
+                Ok(BooleanArray::from(chosen))
+            };
+            reader = reader.with_row_filter(RowFilter::new(vec![Box::new(ArrowPredicateFn::new(place, in_scope))]));
+        }
+        let mut reader =
+            blocking(|| reader.with_projection(projection).with_batch_size(BATCH_ROWS).build()).map_err(damaged)?;
+        Ok(Box::new(std::iter::from_fn(move || {
+            Some(blocking(|| reader.next())?.map_err(|cause| LakeError::damaged(&path, cause)))
+        })))
+    }
+}
+
+pub(crate) type Batches = Box<dyn Iterator<Item = Result<RecordBatch, LakeError>> + Send>;

@@ -1,7 +1,8 @@
 //! What makes two rows the same. Keys are computed from columns, alike for fresh rows and stored ones, and
 //! are never stored. Start times are left out, because a row that has none is given its time of arrival.
 
-use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::compute::partition;
 use arrow::datatypes::{DataType, Float64Type, Int64Type, TimestampMicrosecondType};
 use testlake_proto::DERIVED_SOURCE;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128, xxh3_128_with_seed};
@@ -32,6 +33,7 @@ pub(crate) struct Stretch {
     /// Where the run itself is, under `run_key`.
     pub(crate) run_scope: Scope,
     pub(crate) run_key: Key,
+    place_key: Key,
     /// For a report that named no run: its key, and the run that it was put in.
     pub(crate) home: Option<(Key, String)>,
 }
@@ -86,55 +88,56 @@ impl Keys {
         Self::by(kind, rows, position(kind))
     }
 
-    pub(crate) fn tags(&self) -> impl Iterator<Item = u32> {
-        self.stretches.iter().flat_map(|stretch| [stretch.scope, stretch.run_scope]).map(tag)
-    }
-
     fn by(kind: Kind, rows: &RecordBatch, columns: [&[&str]; 2]) -> Self {
-        let mut keys = Self::default();
-        if matches!(kind, Kind::Reject | Kind::Seal) {
-            return keys;
-        }
+        let mut keys = Self { stretches: stretches(kind, rows), ..Self::default() };
         let [identity, content] = columns.map(|names| cells(rows, names));
-        let place = PLACE.map(|name| rows.column_by_name(name).and_then(|column| column.as_string_opt::<i32>()));
-        let place_of = |row| {
-            place.map(|column| column.filter(|column| column.is_valid(row)).map_or("", |column| column.value(row)))
-        };
         // Updates are rows of the same kind to begin with.
         let seed = if kind == Kind::RunUpdate { Kind::Run } else { kind } as u64;
-
-        let mut bytes = Vec::new();
-        let (mut current, mut place_bytes) = (None, 0);
-        for row in 0..rows.num_rows() {
-            let [project, package, run_id, source] = place_of(row);
-            if current.replace([project, package, run_id, source]) != Some([project, package, run_id, source]) {
-                bytes.clear();
-                [project, package, run_id].iter().for_each(|text| push_text(&mut bytes, text));
-                let (run_scope, run_key) = (xxh3_64(run_id.as_bytes()), xxh3_128(&bytes));
-                let is_derived = source.starts_with(DERIVED_SOURCE);
-                bytes.clear();
-                let place = [project, package, if is_derived { "" } else { run_id }, source];
-                place.iter().for_each(|text| push_text(&mut bytes, text));
-                let place_key = xxh3_128(&bytes);
-                bytes = place_key.to_le_bytes().into();
-                place_bytes = bytes.len();
-                let scope = if is_derived { xxh3_64(source.as_bytes()) } else { run_scope };
-                let home = is_derived.then(|| (place_key, run_id.to_owned()));
-                keys.stretches.push(Stretch { rows: row..row, scope, run_scope, run_key, home });
+        for stretch in &keys.stretches {
+            let mut bytes = stretch.place_key.to_le_bytes().to_vec();
+            for row in stretch.rows.clone() {
+                bytes.truncate(size_of::<Key>());
+                identity.iter().for_each(|push| push(row, &mut bytes));
+                if kind == Kind::Attempt {
+                    keys.identities.push(xxh3_128_with_seed(&bytes, seed));
+                }
+                content.iter().for_each(|push| push(row, &mut bytes));
+                keys.rows.push(xxh3_128_with_seed(&bytes, seed));
             }
-            if let Some(stretch) = keys.stretches.last_mut() {
-                stretch.rows.end = row + 1;
-            }
-            bytes.truncate(place_bytes);
-            identity.iter().for_each(|push| push(row, &mut bytes));
-            if kind == Kind::Attempt {
-                keys.identities.push(xxh3_128_with_seed(&bytes, seed));
-            }
-            content.iter().for_each(|push| push(row, &mut bytes));
-            keys.rows.push(xxh3_128_with_seed(&bytes, seed));
         }
         keys
     }
+}
+
+pub(crate) fn stretches(kind: Kind, rows: &RecordBatch) -> Vec<Stretch> {
+    if matches!(kind, Kind::Reject | Kind::Seal) {
+        return Vec::new();
+    }
+    let columns = PLACE.map(|name| rows.column_by_name(name));
+    let present: Vec<ArrayRef> = columns.into_iter().flatten().cloned().collect();
+    let key_of = |texts: &[&str]| {
+        let mut bytes = Vec::new();
+        texts.iter().for_each(|text| push_text(&mut bytes, text));
+        xxh3_128(&bytes)
+    };
+    let stretch = |rows: std::ops::Range<usize>| {
+        let [project, package, run_id, source] = columns.map(|column| {
+            column
+                .filter(|column| column.is_valid(rows.start))
+                .map_or("", |column| column.as_string::<i32>().value(rows.start))
+        });
+        let (run_scope, is_derived) = (xxh3_64(run_id.as_bytes()), source.starts_with(DERIVED_SOURCE));
+        let place_key = key_of(&[project, package, if is_derived { "" } else { run_id }, source]);
+        Stretch {
+            rows,
+            scope: if is_derived { xxh3_64(source.as_bytes()) } else { run_scope },
+            run_scope,
+            run_key: key_of(&[project, package, run_id]),
+            place_key,
+            home: is_derived.then(|| (place_key, run_id.to_owned())),
+        }
+    };
+    partition(&present).expect("these are text columns of one batch").ranges().into_iter().map(stretch).collect()
 }
 
 type PushCell<'a> = Box<dyn Fn(usize, &mut Vec<u8>) + 'a>;

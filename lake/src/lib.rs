@@ -7,6 +7,7 @@
 mod captures;
 mod change;
 mod checkpoint;
+mod clock;
 mod commit;
 mod duplicates;
 mod error;
@@ -15,6 +16,8 @@ mod keys;
 mod log;
 mod metrics;
 mod purge;
+mod release;
+mod rewrite;
 mod rows;
 mod rules;
 mod schema;
@@ -23,6 +26,9 @@ mod seen;
 mod snapshot;
 mod store;
 mod table;
+mod tags;
+mod upkeep;
+mod verify;
 mod writer;
 
 pub use commit::{Advance, Committer, Tally};
@@ -32,9 +38,11 @@ pub use metrics::Metrics;
 pub use purge::{Extent, Purged, Target};
 pub use rows::{Reject, Rows, RowsBuilder};
 pub use schema::Kind;
-pub use snapshot::{DataFile, Snapshot};
+pub use snapshot::{DataFile, Position, Snapshot};
 pub use store::Store;
 pub use table::Lake;
+pub use upkeep::{Effort, Retention, Tidied, Upkeep};
+pub use verify::{Damage, Mending, Verified};
 pub use writer::Writer;
 
 #[cfg(test)]

@@ -2,15 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use object_store::ObjectMeta;
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use testlake_proto::Timestamp;
 use uuid::Uuid;
 
-use crate::{LakeError, schema};
+use crate::clock::MINUTE_MS;
+use crate::{LakeError, Store, checkpoint, schema};
 
 pub(crate) const TABLE_FOLDER: &str = "evidence";
+/// How old a checkpoint is before the commits under it are deleted.
+pub(crate) const KEPT_MS: i64 = 5 * MINUTE_MS;
 const FORMAT_VERSION_KEY: &str = "testlake.formatVersion";
 const FORMAT_VERSION: u32 = 1;
 const PROTOCOL: Protocol = Protocol { min_reader_version: 1, min_writer_version: 2 };
@@ -70,8 +74,8 @@ pub(crate) struct Remove {
 }
 
 impl Remove {
-    pub(crate) fn of(add: &Add) -> Self {
-        Self { path: add.path.clone(), deletion_timestamp: Some(now_ms()), data_change: Some(true) }
+    pub(crate) fn of(add: &Add, data_change: bool) -> Self {
+        Self { path: add.path.clone(), deletion_timestamp: Some(now_ms()), data_change: Some(data_change) }
     }
 }
 
@@ -83,7 +87,7 @@ impl Action {
     }
 
     /// What the first commit adds.
-    pub(crate) fn new_table() -> [Self; 2] {
+    pub(crate) fn new_table(created_ms: i64) -> [Self; 2] {
         let metadata = json!({
             "id": Uuid::now_v7().to_string(),
             "name": TABLE_FOLDER,
@@ -91,7 +95,7 @@ impl Action {
             "schemaString": schema::delta_schema().to_string(),
             "partitionColumns": ["kind", "day"],
             "configuration": {FORMAT_VERSION_KEY: FORMAT_VERSION.to_string()},
-            "createdTime": now_ms(),
+            "createdTime": created_ms,
         });
         [Self { protocol: Some(PROTOCOL), ..Self::default() }, Self { meta_data: Some(metadata), ..Self::default() }]
     }
@@ -123,6 +127,34 @@ pub(crate) fn folder() -> Path {
 
 pub(crate) fn commit_path(version: u64) -> Path {
     folder().join(format!("{version:020}.json"))
+}
+
+/// Of a commit or a checkpoint.
+pub(crate) fn version(path: &Path) -> Option<u64> {
+    path.filename()?.split('.').next()?.parse().ok()
+}
+
+/// The log's folder, from one version on.
+pub(crate) struct Listing {
+    pub(crate) objects: Vec<ObjectMeta>,
+    /// In order.
+    pub(crate) checkpoints: Vec<u64>,
+    /// One more than the latest version.
+    pub(crate) commits: u64,
+}
+
+impl Listing {
+    pub(crate) async fn from(store: &Store, first: u64) -> Result<Self, LakeError> {
+        let objects = match first {
+            0 => store.list(&folder()).await?,
+            _ => store.list_after(&folder(), &folder().join(format!("{first:020}"))).await?,
+        };
+        let paths = || objects.iter().map(|object| &object.location);
+        let mut checkpoints: Vec<u64> = paths().filter_map(checkpoint::version).collect();
+        checkpoints.sort_unstable();
+        let commits = paths().filter_map(version).max().map_or(0, |latest| latest + 1);
+        Ok(Self { objects, checkpoints, commits })
+    }
 }
 
 pub(crate) fn encode(actions: &[Action]) -> Result<Vec<u8>, LakeError> {

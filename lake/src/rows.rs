@@ -1,7 +1,6 @@
 //! Redacted batches, turned into Arrow rows by kind and day.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -13,8 +12,7 @@ use testlake_redact::{Blob, Redacted};
 
 use crate::schema::{self, Kind, Row, Source};
 
-pub(crate) const SECONDS_PER_DAY: i64 = 86_400;
-const YEAR_2000: i64 = 946_684_800;
+const SECONDS_PER_DAY: i64 = 86_400;
 
 /// A Kafka message that could not be read. It holds nothing of the content.
 #[derive(Debug, Default)]
@@ -78,22 +76,22 @@ impl RowsBuilder {
 
         let nothing = self.nothing.clone();
         let arrival = empty_row(&nothing);
-        let plausible = YEAR_2000..arrival.started_at.seconds + 366 * SECONDS_PER_DAY;
+        let horizon = arrival.started_at.seconds + 366 * SECONDS_PER_DAY;
         let first_attempt = || batch.attempts().iter().filter_map(|attempt| attempt.started_at).min();
-        let run = Row { run: batch.run(), ..arrival }.at(batch.run().started_at.or_else(first_attempt), &plausible);
+        let run = Row { run: batch.run(), ..arrival }.at(batch.run().started_at.or_else(first_attempt), horizon);
 
         let test_ids: Vec<String> = batch.attempts().iter().map(|attempt| test_id(batch.run(), attempt)).collect();
         let (mut finished, mut open, mut steps, mut captures) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (attempt, test_id) in batch.attempts().iter().zip(&test_ids) {
             let (test, result) =
                 (attempt.test.as_ref().unwrap_or(run.test), attempt.result.as_ref().unwrap_or(run.result));
-            let row = Row { attempt, test, test_id, result, ..run }.at(attempt.started_at, &plausible);
+            let row = Row { attempt, test, test_id, result, ..run }.at(attempt.started_at, horizon);
             if attempt.final_result().is_some() {
                 finished.push(row);
             } else if !attempt.split {
                 open.push(row);
             }
-            steps.extend(attempt.steps.iter().map(|step| Row { step, ..row }.at(step.started_at, &plausible)));
+            steps.extend(attempt.steps.iter().map(|step| Row { step, ..row }.at(step.started_at, horizon)));
             captures.extend(attempt.captures.iter().map(|capture| Row { capture, ..row }));
         }
         // The committer tells the first row of a run from its updates.
@@ -141,9 +139,9 @@ impl RowsBuilder {
 
 impl Row<'_> {
     /// This row at `time`, if that is given and plausible.
-    fn at(self, time: Option<Timestamp>, plausible_seconds: &Range<i64>) -> Self {
+    fn at(self, time: Option<Timestamp>, horizon_seconds: i64) -> Self {
         match time {
-            Some(time) if plausible_seconds.contains(&time.seconds) => {
+            Some(time) if time.is_real() && time.seconds < horizon_seconds => {
                 Self { started_at: Timestamp::from_micros(time.micros()), time_adjusted: false, ..self }
             }
             Some(_) => Self { time_adjusted: true, ..self },

@@ -7,11 +7,10 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::Int64Type;
-use testlake_proto::Timestamp;
 
+use crate::clock::DAY_MS;
 use crate::files::Draft;
-use crate::keys::{self, Key, Scope};
-use crate::rows::SECONDS_PER_DAY;
+use crate::keys::{Key, Scope};
 use crate::{Kind, LakeError};
 
 /// No revision passes this seal.
@@ -31,36 +30,29 @@ impl Seals {
         self.0.get(&(scope, position)).copied()
     }
 
-    pub(crate) fn read(batches: &[RecordBatch]) -> Self {
+    pub(crate) fn read(rows: &RecordBatch) -> Self {
         let mut seals = Self::default();
-        for rows in batches {
-            for (seal, revision) in
-                rows["seal"].as_string::<i32>().iter().zip(rows["revision"].as_primitive::<Int64Type>())
-            {
-                let (scope, position) = seal.and_then(|seal| seal.split_once('/')).unwrap_or_default();
-                if let (Ok(scope), Ok(position)) = (Scope::from_str_radix(scope, 16), Key::from_str_radix(position, 16))
-                {
-                    seals.add(scope, position, revision.unwrap_or_default().unsigned_abs());
-                }
+        for (seal, revision) in rows["seal"].as_string::<i32>().iter().zip(rows["revision"].as_primitive::<Int64Type>())
+        {
+            let (scope, position) = seal.and_then(|seal| seal.split_once('/')).unwrap_or_default();
+            if let (Ok(scope), Ok(position)) = (Scope::from_str_radix(scope, 16), Key::from_str_radix(position, 16)) {
+                seals.add(scope, position, revision.unwrap_or_default().unsigned_abs());
             }
         }
         seals
     }
 
     /// Their file, if there are any.
-    pub(crate) fn draft(&self) -> Result<Option<Draft>, LakeError> {
+    pub(crate) fn draft(&self, now_ms: i64) -> Result<Option<Draft>, LakeError> {
         if self.0.is_empty() {
             return Ok(None);
         }
         let seals =
             StringArray::from_iter_values(self.0.keys().map(|(scope, position)| format!("{scope:x}/{position:x}")));
         let revisions = Int64Array::from_iter_values(self.0.values().map(|revision| *revision as i64));
-        let rows = RecordBatch::try_new(Kind::Seal.schema(), vec![Arc::new(seals) as ArrayRef, Arc::new(revisions)])
-            .map_err(LakeError::encoding)?;
-        let (day, tags) = (
-            (Timestamp::now().seconds / SECONDS_PER_DAY) as i32,
-            self.0.keys().map(|(scope, _)| keys::tag(*scope)).collect(),
-        );
-        Ok(Some(Draft { kind: Kind::Seal, day, batches: vec![rows], tags }))
+        let rows = RecordBatch::try_new(Kind::Seal.schema(), vec![Arc::new(seals) as ArrayRef, Arc::new(revisions)]);
+        let mut draft = Draft::new(Kind::Seal, (now_ms / DAY_MS) as i32)?;
+        draft.add(&rows.map_err(LakeError::encoding)?)?;
+        Ok(Some(draft))
     }
 }

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use foldhash::{HashMap, HashSet};
 use futures::{StreamExt, TryStreamExt};
 
+use crate::files::Fetched;
 use crate::keys::{self, Key, Keys, Scope, Stretch};
 use crate::seals::Seals;
-use crate::{Kind, LakeError, Snapshot, Store, files};
+use crate::{Kind, LakeError, Snapshot, Store};
 
 /// About 50 MiB. The runs of the latest commit are kept even beyond it.
 const MAX_KEYS: usize = 1_500_000;
@@ -74,17 +75,17 @@ impl Seen {
         let mut unread = Vec::new();
         for file in snapshot.files().filter(|file| file.kind != Kind::Reject) {
             if behind.iter().any(|(tag, commits)| file.version >= *commits && file.may_hold(*tag)) {
-                let columns = (file.kind != Kind::Seal).then(|| keys::columns(file.kind));
-                unread.push(async move { Ok::<_, LakeError>((file.kind, files::read(store, file, columns).await?)) });
+                unread.push(async move { Ok::<_, LakeError>((file.kind, Fetched::from(store, file).await?)) });
             }
         }
-        let mut reads = futures::stream::iter(unread).buffer_unordered(CONCURRENT_READS);
-        while let Some((kind, batches)) = reads.try_next().await? {
+        let mut reads = futures::stream::iter(unread).buffered(CONCURRENT_READS);
+        while let Some((kind, fetched)) = reads.try_next().await? {
             if kind == Kind::Seal {
-                self.add_seals(Seals::read(&batches), scopes);
+                fetched.all()?.try_for_each(|rows| rows.map(|rows| self.add_seals(Seals::read(&rows), scopes)))?;
+                continue;
             }
-            for rows in &batches {
-                self.add_stored(kind, &Keys::of(kind, rows), scopes);
+            for rows in fetched.columns_in(&keys::columns(kind), scopes)? {
+                self.add_stored(kind, &Keys::of(kind, &rows?), scopes);
             }
         }
         self.advance(scopes, snapshot.commits, HashMap::default());

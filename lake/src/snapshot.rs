@@ -3,16 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use chrono::NaiveDate;
 use object_store::path::Path;
 
 use crate::log::{self, Action, Add, Txn};
+use crate::tags::Tags;
 use crate::{Kind, LakeError};
-
-/// The tag of a file that lists the [`run_tag`](crate::run_tag)s of its rows: sorted, little-endian, in base64.
-pub(crate) const RUNS_TAG: &str = "testlake.runs";
 
 /// The Delta application whose version counts the sweeps of files that no commit names.
 pub(crate) const SWEEPS: &str = "testlake/sweeps";
@@ -26,6 +22,19 @@ pub struct Snapshot {
     offsets: BTreeMap<String, i64>,
 }
 
+/// How far a Kafka partition has been read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    /// The next to read.
+    pub offset: i64,
+    /// Tells the message before it from one with the same offset in a topic that was made anew. 0 if there was none.
+    pub mark: i64,
+}
+
+pub(crate) fn mark_id(partition: &str) -> String {
+    format!("{partition}/mark")
+}
+
 #[derive(Debug)]
 pub struct DataFile {
     pub kind: Kind,
@@ -33,10 +42,10 @@ pub struct DataFile {
     /// From the lake's root.
     pub path: Path,
     pub size_bytes: u64,
-    /// It was added by this commit or an earlier one.
+    /// The lake has held its rows since this commit or an earlier one.
     pub(crate) version: u64,
     /// `None` for a file that another engine wrote.
-    runs: Option<Vec<u32>>,
+    pub(crate) tags: Option<Tags>,
     pub(crate) add: Add,
 }
 
@@ -46,10 +55,10 @@ impl DataFile {
         let (Some(kind), Ok(day)) = (Kind::from_name(partition("kind")), partition("day").parse()) else {
             return Err(LakeError::damaged(&add.path, "its kind or day is unknown"));
         };
-        let tag = add.tags.as_ref().and_then(|tags| STANDARD.decode(tags.get(RUNS_TAG)?).ok());
-        let runs = tag.map(|bytes| bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect());
+        let tags = add.tags.as_ref().and_then(Tags::from_texts);
+        let version = tags.as_ref().and_then(|tags| tags.inherited_from).unwrap_or(version);
         let path = table_path(&add.path)?;
-        Ok(Self { kind, day, path, size_bytes: add.size, version, runs, add })
+        Ok(Self { kind, day, path, size_bytes: add.size, version, tags, add })
     }
 
     /// From 1970.
@@ -59,7 +68,7 @@ impl DataFile {
 
     /// `false` proves that no row has this [`run_tag`](crate::run_tag).
     pub fn may_hold(&self, tag: u32) -> bool {
-        self.runs.as_ref().is_none_or(|runs| runs.binary_search(&tag).is_ok())
+        self.tags.as_ref().is_none_or(|tags| tags.runs.contains(&tag))
     }
 }
 
@@ -67,26 +76,29 @@ fn table_path(in_log: &str) -> Result<Path, LakeError> {
     Path::from_url_path(format!("{}/{in_log}", log::TABLE_FOLDER)).map_err(|cause| LakeError::damaged(in_log, cause))
 }
 
-pub(crate) fn runs_tag_text(sorted_tags: impl Iterator<Item = u32>) -> String {
-    STANDARD.encode(sorted_tags.flat_map(u32::to_le_bytes).collect::<Vec<u8>>())
-}
-
 impl Snapshot {
     pub fn files(&self) -> impl Iterator<Item = &Arc<DataFile>> {
         self.files.values()
     }
 
-    /// The next offset to read from a Kafka partition, unless it is new to the lake.
-    pub fn offset(&self, partition: &str) -> Option<i64> {
-        self.offsets.get(partition).copied()
+    /// `None` for a Kafka partition that is new to the lake.
+    pub fn position(&self, partition: &str) -> Option<Position> {
+        Some(Position {
+            offset: *self.offsets.get(partition)?,
+            mark: self.offsets.get(&mark_id(partition)).copied().unwrap_or_default(),
+        })
     }
 
     pub fn holds(&self, file: &Path) -> bool {
         self.files.contains_key(file)
     }
 
+    pub(crate) fn created_ms(&self) -> i64 {
+        self.table[1].meta_data.as_ref().and_then(|table| table["createdTime"].as_i64()).unwrap_or_default()
+    }
+
     pub(crate) fn sweeps(&self) -> i64 {
-        self.offset(SWEEPS).unwrap_or_default()
+        self.offsets.get(SWEEPS).copied().unwrap_or_default()
     }
 
     /// Applies all of a commit or a checkpoint, or nothing.

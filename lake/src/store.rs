@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
@@ -19,7 +19,8 @@ use object_store::{BackoffConfig, ClientConfigKey, ObjectMeta, ObjectStore, Obje
 use testlake_proto::with_causes;
 use url::Url;
 
-use crate::LakeError;
+use crate::clock::{Clock, WallClock};
+use crate::{LakeError, upkeep};
 
 #[derive(Clone, Debug)]
 pub struct Store {
@@ -27,6 +28,7 @@ pub struct Store {
     objects: Arc<dyn ObjectStore>,
     /// `LocalFileSystem` never syncs, so a folder is written to directly.
     folder: Option<PathBuf>,
+    pub(crate) clock: Arc<dyn Clock>,
 }
 
 impl Store {
@@ -59,7 +61,7 @@ impl Store {
     }
 
     pub(crate) fn new(name: &str, objects: Arc<dyn ObjectStore>) -> Self {
-        Self { name: name.to_owned(), objects, folder: None }
+        Self { name: name.to_owned(), objects, folder: None, clock: Arc::new(WallClock) }
     }
 
     /// For reading.
@@ -68,23 +70,59 @@ impl Store {
     }
 
     pub(crate) fn unavailable(&self, cause: &dyn Error) -> LakeError {
-        LakeError::Unavailable { lake: self.name.clone(), cause: with_causes(cause) }
+        self.refusal(with_causes(cause))
+    }
+
+    pub(crate) fn refusal(&self, cause: impl ToString) -> LakeError {
+        LakeError::Unavailable { lake: self.name.clone(), cause: cause.to_string() }
+    }
+
+    pub(crate) fn now_ms(&self) -> i64 {
+        self.clock.now_ms()
+    }
+
+    /// Some stores that speak S3 ignore the condition, and would let two writers take one version.
+    pub async fn check_refuses_second_create(&self) -> Result<(), LakeError> {
+        let (path, name) = (Path::from_iter([upkeep::FOLDER, "probe"]), &self.name);
+        if self.folder.is_none()
+            && self.create(&path, "probe".into()).await?
+            && self.create(&path, "probe".into()).await?
+        {
+            return Err(LakeError::Location(format!(
+                "the store of {name} lets an object be created twice, so two writers would overwrite each other's commits; \
+                 use one that honours conditional writes (If-None-Match)"
+            )));
+        }
+        Ok(())
+    }
+
+    fn unless_absent<T>(&self, answer: object_store::Result<T>) -> Result<Option<T>, LakeError> {
+        match answer {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            answer => answer.map(Some).map_err(|cause| self.unavailable(&cause)),
+        }
     }
 
     pub(crate) async fn read(&self, path: &Path) -> Result<Option<Bytes>, LakeError> {
-        match async { self.objects.get(path).await?.bytes().await }.await {
-            Ok(content) => Ok(Some(content)),
-            Err(object_store::Error::NotFound { .. }) => Ok(None),
-            Err(cause) => Err(self.unavailable(&cause)),
-        }
+        self.unless_absent(async { self.objects.get(path).await?.bytes().await }.await)
+    }
+
+    pub(crate) async fn head(&self, path: &Path) -> Result<Option<ObjectMeta>, LakeError> {
+        self.unless_absent(self.objects.head(path).await)
     }
 
     pub(crate) async fn exists(&self, path: &Path) -> Result<bool, LakeError> {
-        match self.objects.head(path).await {
-            Ok(_) => Ok(true),
-            Err(object_store::Error::NotFound { .. }) => Ok(false),
-            Err(cause) => Err(self.unavailable(&cause)),
-        }
+        Ok(self.head(path).await?.is_some())
+    }
+
+    /// Whether there was anything to copy.
+    pub(crate) async fn copy(&self, from: &Path, to: &Path) -> Result<bool, LakeError> {
+        Ok(self.unless_absent(self.objects.copy(from, to).await)?.is_some())
+    }
+
+    pub(crate) async fn list_after(&self, folder: &Path, offset: &Path) -> Result<Vec<ObjectMeta>, LakeError> {
+        let paths = self.objects.list_with_offset(Some(folder), offset).try_collect();
+        paths.await.map_err(|cause| self.unavailable(&cause))
     }
 
     pub(crate) async fn list(&self, folder: &Path) -> Result<Vec<ObjectMeta>, LakeError> {
@@ -102,10 +140,15 @@ impl Store {
     }
 
     pub(crate) async fn delete(&self, path: &Path) -> Result<(), LakeError> {
-        match self.objects.delete(path).await {
-            Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
-            Err(cause) => Err(self.unavailable(&cause)),
+        self.unless_absent(self.objects.delete(path).await).map(drop)
+    }
+
+    pub(crate) async fn delete_all(&self, paths: Vec<Path>) -> Result<(), LakeError> {
+        let mut answers = self.objects.delete_stream(futures::stream::iter(paths).map(Ok).boxed());
+        while let Some(answer) = answers.next().await {
+            self.unless_absent(answer)?;
         }
+        Ok(())
     }
 
     /// For a file that no commit names. One that stays behind is harmless.
@@ -127,6 +170,10 @@ impl Store {
         let written = tokio::task::spawn_blocking(move || write_synced(&file, &content, &mode)).await;
         written.map_err(io::Error::from).flatten().map_err(|cause| self.unavailable(&cause))
     }
+}
+
+pub(crate) fn modified_ms(object: &ObjectMeta) -> i64 {
+    object.last_modified.timestamp_millis()
 }
 
 fn folder_of(location: &str) -> Option<PathBuf> {

@@ -4,21 +4,41 @@ use std::sync::Arc;
 
 use tokio::sync::Mutex;
 
+use crate::clock::MINUTE_MS;
+use crate::log::{self, Action, Listing};
 use crate::rules::KnownRules;
-use crate::{LakeError, Snapshot, Store, checkpoint, log};
+use crate::{LakeError, Snapshot, Store, checkpoint};
+
+/// Well below [`log::KEPT_MS`], the time that must pass after a checkpoint before the commits under it are deleted.
+const LEASE_MS: i64 = MINUTE_MS;
 
 /// Clones share one view.
 #[derive(Clone, Debug)]
 pub struct Lake {
     pub(crate) store: Store,
-    latest: Arc<Mutex<Arc<Snapshot>>>,
+    view: Arc<Mutex<View>>,
     pub(crate) rules: Arc<Mutex<KnownRules>>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct View {
+    snapshot: Arc<Snapshot>,
+    /// When no checkpoint was ahead of the snapshot. For a while after that, an absent version is one not yet written.
+    leased_at: Option<i64>,
+    /// How many commits a listing has shown.
+    listed_commits: u64,
+}
+
+/// The version that was free when a snapshot was taken.
+#[derive(Clone, Copy)]
+pub(crate) struct Vacancy {
+    pub(crate) version: u64,
+    leased_at: i64,
 }
 
 impl Lake {
     pub async fn open(store: Store) -> Result<Self, LakeError> {
-        let latest = Arc::new(Mutex::new(Arc::new(checkpoint::read_latest(&store).await?)));
-        let lake = Self { store, latest, rules: Arc::default() };
+        let lake = Self { store, view: Arc::default(), rules: Arc::default() };
         lake.snapshot().await?;
         Ok(lake)
     }
@@ -29,21 +49,76 @@ impl Lake {
 
     /// Includes every commit that had landed when this was called.
     pub async fn snapshot(&self) -> Result<Arc<Snapshot>, LakeError> {
+        Ok(self.head().await?.0)
+    }
+
+    /// The latest that this process has seen. It does not ask the store.
+    pub async fn known_snapshot(&self) -> Arc<Snapshot> {
+        self.view.lock().await.snapshot.clone()
+    }
+
+    pub(crate) async fn head(&self) -> Result<(Arc<Snapshot>, Vacancy), LakeError> {
         loop {
-            let known = self.latest.lock().await.clone();
-            let (version, path) = (known.commits, log::commit_path(known.commits));
-            let Some(commit) = self.store.read(&path).await? else { return Ok(known) };
-            drop(known);
-            self.learn(version, log::decode(&path, &commit)?).await?;
+            let View { snapshot, leased_at, listed_commits } = self.view.lock().await.clone();
+            let (version, path, asked_at) = (snapshot.commits, log::commit_path(snapshot.commits), self.store.now_ms());
+            if !self.is_leased(leased_at) {
+                self.renew(version).await?;
+                continue;
+            }
+            match self.store.read(&path).await? {
+                _ if !self.is_leased(leased_at) => {}
+                Some(commit) => {
+                    drop(snapshot);
+                    self.learn(version, log::decode(&path, &commit)?).await?;
+                }
+                None if version < listed_commits => return Err(LakeError::damaged(path, "it is missing")),
+                None => {
+                    self.view.lock().await.leased_at = Some(asked_at);
+                    return Ok((snapshot, Vacancy { version, leased_at: asked_at }));
+                }
+            }
         }
     }
 
-    /// Takes in a commit, unless another task already has.
-    pub(crate) async fn learn(&self, version: u64, actions: Vec<log::Action>) -> Result<Arc<Snapshot>, LakeError> {
-        let mut latest = self.latest.lock().await;
-        if latest.commits == version {
-            Arc::make_mut(&mut latest).apply(version, actions)?;
+    fn is_leased(&self, since: Option<i64>) -> bool {
+        since.is_some_and(|since| (self.store.now_ms() - since).abs() < LEASE_MS)
+    }
+
+    /// Jumps to the latest checkpoint, since the commits before it may be gone.
+    async fn renew(&self, commits: u64) -> Result<(), LakeError> {
+        let asked_at = self.store.now_ms();
+        let from = if commits > 0 { commits } else { checkpoint::pointer(&self.store).await?.unwrap_or_default() };
+        let mut listing = Listing::from(&self.store, from).await?;
+        let mut newer = checkpoint::newest_sound(&self.store, &listing.checkpoints).await?;
+        if newer.is_none() && commits == 0 && from > 0 {
+            listing = Listing::from(&self.store, 0).await?;
+            newer = checkpoint::newest_sound(&self.store, &listing.checkpoints).await?;
         }
-        Ok(latest.clone())
+        let mut view = self.view.lock().await;
+        if let Some(snapshot) = newer.filter(|newer| newer.commits > view.snapshot.commits) {
+            view.snapshot = snapshot.into();
+        }
+        view.listed_commits = view.listed_commits.max(listing.commits);
+        view.leased_at = Some(asked_at);
+        Ok(())
+    }
+
+    /// Fails when what lies at the vacancy proves nothing: after a long pause, the log may have been cleaned past it.
+    pub(crate) async fn confirm(&self, vacancy: Vacancy) -> Result<(), LakeError> {
+        if self.is_leased(Some(vacancy.leased_at))
+            || Listing::from(&self.store, vacancy.version + 1).await?.checkpoints.is_empty()
+        {
+            return Ok(());
+        }
+        Err(self.store.refusal("a commit took so long that its outcome is unknown"))
+    }
+
+    /// Takes in a commit, unless another task already has.
+    pub(crate) async fn learn(&self, version: u64, actions: Vec<Action>) -> Result<Arc<Snapshot>, LakeError> {
+        let snapshot = &mut self.view.lock().await.snapshot;
+        if snapshot.commits == version {
+            Arc::make_mut(snapshot).apply(version, actions)?;
+        }
+        Ok(snapshot.clone())
     }
 }

@@ -27,8 +27,9 @@ impl Writer {
     pub async fn write(&self, rows: Rows, events: u64) -> Result<Tally, Problem> {
         let stopped = || ProblemKind::Internal.because("the lake's writer has stopped");
         let (answer, answered) = oneshot::channel();
-        self.requests.send((rows, events, answer)).await.map_err(|_| stopped())?;
-        self.metrics.consumed.inc_by(events);
+        let place = self.requests.reserve().await.map_err(|_| stopped())?;
+        self.metrics.consume(events);
+        place.send((rows, events, answer));
         answered.await.map_err(|_| stopped())?
     }
 }
@@ -39,9 +40,7 @@ async fn serve(mut committer: Committer, mut waiting: mpsc::Receiver<Request>, m
         let parts = requests.iter_mut().map(|(rows, ..)| std::mem::take(rows)).collect();
         let outcome = committer.commit(parts, &[]).await.map_err(Problem::from);
         for (part, (_, events, answer)) in requests.drain(..).enumerate() {
-            if outcome.is_err() {
-                metrics.dropped.inc_by(events);
-            }
+            metrics.settle(events, outcome.is_ok());
             // The caller may have hung up.
             answer.send(outcome.as_ref().map(|tallies| tallies[part]).map_err(Problem::clone)).ok();
         }

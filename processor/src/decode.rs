@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rdkafka::Message;
 use rdkafka::message::Headers;
-use testlake_lake::Reject;
+use testlake_lake::{Position, Reject};
 use testlake_proto::{Batch, content_digest};
 use testlake_redact::{Redacted, Redactor};
 
@@ -15,6 +15,13 @@ pub(crate) fn decode(message: &impl Message) -> Result<Batch, Reject> {
         value => Batch::from_protobuf(value),
     };
     batch.map_err(|cause| reject(message, cause.to_string()))
+}
+
+/// The mark is of the message's time and length. A hash of its content could confirm a guess at a secret.
+pub(crate) fn position_after(message: &impl Message) -> Position {
+    let (time, length) =
+        (message.timestamp().to_millis().unwrap_or_default(), message.payload().map_or(0, <[u8]>::len));
+    Position { offset: message.offset() + 1, mark: ((time << 20 ^ length as i64) << 1 | 1) & i64::MAX }
 }
 
 /// A message that trips a fault would trip it again after every restart, and so stall its partition.

@@ -5,6 +5,7 @@
 
 mod consumer;
 mod decode;
+mod lag;
 mod process;
 mod slow_lane;
 
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 pub use process::Processor;
 
+#[derive(Clone)]
 pub struct Settings {
     /// The brokers, and how to sign in.
     pub kafka: rdkafka::ClientConfig,
@@ -23,4 +25,11 @@ pub struct Settings {
     pub timeout: Duration,
     /// Go on where the topic no longer holds the lake's next offset.
     pub accept_gaps: bool,
+}
+
+impl Settings {
+    /// What the lake calls a partition. The cluster's id keeps apart two clusters that feed one lake.
+    fn lake_name(&self, partition: i32) -> String {
+        format!("testlake/{}/{}/{partition}", self.cluster_id, self.topic)
+    }
 }

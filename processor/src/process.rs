@@ -8,18 +8,18 @@ use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset, TopicPartitionList};
-use testlake_lake::{Advance, Committer, Lake, LakeError, Metrics, Reject, RowsBuilder};
-use testlake_proto::{Problem, ProblemKind};
-use testlake_redact::{Recall, Redacted, Redactor, is_slow_to_redact};
+use testlake_lake::{Advance, Committer, Lake, LakeError, Metrics, Position, Reject, RowsBuilder};
+use testlake_proto::{Problem, ProblemKind, Timestamp};
+use testlake_redact::{Recall, Redacted, Redactor};
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::Settings;
 use crate::consumer::{self, Member};
-use crate::decode::{decode, redact};
+use crate::decode::{decode, position_after, redact};
 use crate::slow_lane::SlowLane;
+use crate::{Settings, lag};
 
 const POLL: Duration = Duration::from_millis(20);
 /// How soon a change of the rules applies.
@@ -40,10 +40,9 @@ pub struct Processor {
     /// Only the offsets keep a reject from repeating, so it waits until they pass it.
     early_rejects: Vec<Reject>,
     partitions: Vec<i32>,
-    /// For each partition, the offset after the last message that was read.
-    read_to: BTreeMap<i32, i64>,
-    /// For each partition, the lake's offset once the commit under way has landed.
-    stored: BTreeMap<i32, Option<i64>>,
+    read_to: BTreeMap<i32, Position>,
+    /// For each partition, the lake's position once the commit under way has landed.
+    stored: BTreeMap<i32, Option<Position>>,
     /// While it is set nothing is read. From then on, reading starts again at the lake's offsets.
     restart_at: Option<Instant>,
     pending: Pending,
@@ -54,14 +53,14 @@ pub struct Processor {
 struct Pending {
     rows: RowsBuilder,
     events: u64,
-    next_offsets: BTreeMap<i32, i64>,
+    reached: BTreeMap<i32, Position>,
+    oldest_published_ms: Option<i64>,
     since: Option<Instant>,
 }
 
 struct Commit {
     task: JoinHandle<Result<(), LakeError>>,
-    events: u64,
-    next_offsets: BTreeMap<i32, i64>,
+    reached: BTreeMap<i32, Position>,
 }
 
 impl Processor {
@@ -96,6 +95,8 @@ impl Processor {
 
     /// Blocks until `stop`, and commits what it has read. It outlasts an outage of Kafka or of the store.
     pub fn run(mut self, stop: &CancellationToken) -> Result<(), Problem> {
+        lag::watch(self.settings.clone(), self.lake.clone(), self.metrics.clone(), stop.clone())
+            .map_err(unavailable)?;
         while !stop.is_cancelled() {
             match self.turn() {
                 Err(problem) if problem.kind == ProblemKind::Unavailable => {
@@ -143,39 +144,49 @@ impl Processor {
             self.redactor.set_rules(self.runtime.block_on(self.lake.rules())?);
             self.rules_read_at = Some(Instant::now());
         }
-        self.read_to.insert(message.partition(), message.offset() + 1);
+        let (partition, after) = (message.partition(), position_after(message));
+        let Some(before) = self.read_to.get(&partition).copied() else { return Ok(()) };
+        if after.offset <= before.offset {
+            // The last one that the lake has, which is read again to be recognised.
+            return if after == before { Ok(()) } else { self.start_anew(partition, before.offset) };
+        }
+        self.read_to.insert(partition, after);
         match decode(message) {
-            Ok(batch) if is_slow_to_redact(&batch) => self.slow_lane.add(message.detach(), batch),
+            Ok(batch) if self.slow_lane.is_for(message, &batch) => self.slow_lane.add(message.detach(), batch, before),
             decoded => {
                 let redacted = decoded.and_then(|batch| redact(message, batch, &mut self.redactor));
-                self.gather(message.partition(), redacted)?;
+                self.gather(message, redacted)?;
             }
         }
         Ok(())
     }
 
     /// Rows past an unfinished message can be stored before it: if they are read again, they are duplicates.
-    fn gather(&mut self, partition: i32, redacted: Result<Redacted, Reject>) -> Result<(), Problem> {
+    fn gather(&mut self, message: &impl Message, redacted: Result<Redacted, Reject>) -> Result<(), Problem> {
         match redacted {
             Ok(mut batch) => {
                 self.runtime.block_on(self.lake.check_references(&mut batch))?;
-                self.metrics.consumed.inc_by(batch.events());
+                self.metrics.consume(batch.events());
                 self.pending.events += batch.events();
                 self.pending.rows.add(batch);
             }
             Err(reject) => self.early_rejects.push(reject),
         }
-        let next = self.slow_lane.first_unfinished(partition).unwrap_or(self.read_to[&partition]);
-        let passed = self.early_rejects.extract_if(.., |reject| reject.partition == partition && reject.offset < next);
-        passed.for_each(|reject| self.pending.rows.reject(&reject));
+        let partition = message.partition();
+        let next = self.slow_lane.before_unfinished(partition).unwrap_or(self.read_to[&partition]);
+        let passed =
+            self.early_rejects.extract_if(.., |reject| reject.partition == partition && reject.offset < next.offset);
+        passed.for_each(|reject| self.pending.reject(&reject, &self.metrics));
         self.pending.reach(partition, next);
+        self.pending.oldest_published_ms =
+            self.pending.oldest_published_ms.into_iter().chain(message.timestamp().to_millis()).min();
         Ok(())
     }
 
     /// Reading stops while the slow lane is full. Polling goes on, or the group would drop this member.
     fn tend_slow_lane(&mut self) -> Result<(), Problem> {
-        while let Some((partition, redacted)) = self.slow_lane.turn(&self.redactor) {
-            self.gather(partition, redacted)?;
+        while let Some((message, redacted)) = self.slow_lane.turn(&self.redactor) {
+            self.gather(&message, redacted)?;
         }
         if self.slow_lane.is_full() != self.is_paused {
             let assigned = self.member.assignment().map_err(unavailable)?;
@@ -187,7 +198,7 @@ impl Processor {
     }
 
     fn start_over(&mut self, pause: Duration) {
-        self.metrics.dropped.inc_by(std::mem::take(&mut self.pending).events);
+        self.metrics.settle(std::mem::take(&mut self.pending).events, false);
         (self.slow_lane, self.early_rejects) = Default::default();
         // Whether it lands or not, the lake's offsets will tell.
         self.finish_commit().ok();
@@ -199,12 +210,12 @@ impl Processor {
         self.stored = self
             .partitions
             .iter()
-            .map(|partition| (*partition, snapshot.offset(&self.lake_name(*partition))))
+            .map(|partition| (*partition, snapshot.position(&self.settings.lake_name(*partition))))
             .collect();
+        self.read_to.clear();
         let mut starts = TopicPartitionList::new();
         for (partition, stored) in self.stored.clone() {
-            let start =
-                stored.map_or(Ok(Offset::Beginning), |offset| self.checked(partition, offset).map(Offset::Offset))?;
+            let start = Offset::Offset(self.first_to_read(partition, stored)?);
             starts.add_partition_offset(&self.settings.topic, partition, start).map_err(unavailable)?;
         }
         if starts.count() > 0 {
@@ -218,71 +229,111 @@ impl Processor {
         Ok(())
     }
 
-    /// Where to read on. Skipping lost messages in silence would make every later count a guess.
-    fn checked(&mut self, partition: i32, offset: i64) -> Result<i64, Problem> {
-        let topic = self.settings.topic.clone();
-        let (first, end) =
-            self.member.fetch_watermarks(&topic, partition, self.settings.timeout).map_err(unavailable)?;
-        let reason = match offset {
-            _ if offset < first => format!("Kafka deleted offsets {offset} to {} before they were read", first - 1),
-            _ if offset > end => {
-                format!("it ends at offset {end}, before the lake's {offset}, so it was made anew or lost data")
+    fn first_to_read(&mut self, partition: i32, stored: Option<Position>) -> Result<i64, Problem> {
+        let (first, end) = self.watermarks(partition)?;
+        match stored {
+            // Stored at once, so that what expires from now on is missed.
+            None => self.begin_at(partition, first),
+            Some(Position { offset, .. }) if offset < first => {
+                let reason = format!("Kafka deleted offsets {offset} to {} before they were read", first - 1);
+                self.pass_gap(partition, offset, first, reason)?;
             }
-            _ => return Ok(offset),
-        };
+            Some(Position { offset, .. }) if offset > end => {
+                let reason =
+                    format!("it ends at offset {end}, before the lake's {offset}, so it was made anew or lost data");
+                self.pass_gap(partition, offset, first, reason)?;
+            }
+            Some(stored) => {
+                self.read_to.insert(partition, stored);
+                return Ok(if stored.mark == 0 { stored.offset } else { (stored.offset - 1).max(first) });
+            }
+        }
+        Ok(first)
+    }
+
+    fn watermarks(&self, partition: i32) -> Result<(i64, i64), Problem> {
+        self.member.fetch_watermarks(&self.settings.topic, partition, self.settings.timeout).map_err(unavailable)
+    }
+
+    fn begin_at(&mut self, partition: i32, offset: i64) {
+        self.read_to.insert(partition, Position { offset, mark: 0 });
+        self.pending.reach(partition, Position { offset, mark: 0 });
+    }
+
+    fn start_anew(&mut self, partition: i32, offset: i64) -> Result<(), Problem> {
+        let reason =
+            format!("offset {} holds another message than the lake read there, so it was made anew", offset - 1);
+        self.pass_gap(partition, offset, self.watermarks(partition)?.0, reason)?;
+        self.start_commit()?;
+        self.start_over(Duration::ZERO);
+        Ok(())
+    }
+
+    /// Skipping lost messages in silence would make every later count a guess.
+    fn pass_gap(&mut self, partition: i32, offset: i64, first: i64, reason: String) -> Result<(), Problem> {
+        let topic = self.settings.topic.clone();
         if !self.settings.accept_gaps {
             let detail = format!(
                 "partition {partition} of {topic}: {reason}; to go on from its first message, add --accept-gaps"
             );
             return Err(ProblemKind::Internal.because(detail));
         }
-        self.pending.rows.reject(&Reject { topic, partition, offset, reason, ..Reject::default() });
-        self.pending.reach(partition, first);
-        Ok(first)
+        tracing::warn!(partition, "going on past a gap: {reason}");
+        self.pending.reject(&Reject { topic, partition, offset, reason, ..Reject::default() }, &self.metrics);
+        self.begin_at(partition, first);
+        Ok(())
     }
 
     fn start_commit(&mut self) -> Result<(), Problem> {
         self.finish_commit()?;
-        let Pending { mut rows, events, next_offsets, since: Some(_) } = std::mem::take(&mut self.pending) else {
+        let Pending { mut rows, events, reached, oldest_published_ms, since: Some(_) } =
+            std::mem::take(&mut self.pending)
+        else {
             return Ok(());
         };
-        let advance = |(partition, to): (&i32, &i64)| Advance {
-            partition: self.lake_name(*partition),
+        let advance = |(partition, to): (&i32, &Position)| Advance {
+            partition: self.settings.lake_name(*partition),
             from: self.stored.insert(*partition, Some(*to)).flatten(),
             to: *to,
         };
-        let advances: Vec<Advance> = next_offsets.iter().map(advance).collect();
-        let (committer, rows) = (self.committer.clone(), rows.finish());
-        let task =
-            self.runtime.spawn(async move { committer.lock().await.commit(vec![rows], &advances).await.map(drop) });
-        self.committing = Some(Commit { task, events, next_offsets });
+        let advances: Vec<Advance> = reached.iter().map(advance).collect();
+        let (committer, rows, metrics) = (self.committer.clone(), rows.finish(), self.metrics.clone());
+        let task = self.runtime.spawn(async move {
+            let outcome = committer.lock().await.commit(vec![rows], &advances).await;
+            metrics.settle(events, outcome.is_ok());
+            if let Some(published_ms) = oldest_published_ms.filter(|_| outcome.is_ok()) {
+                metrics
+                    .freshness
+                    .set(((Timestamp::now().micros() / 1000).saturating_sub(published_ms)).max(0) as f64 / 1000.0);
+            }
+            outcome.map(drop)
+        });
+        self.committing = Some(Commit { task, reached });
         Ok(())
     }
 
     fn finish_commit(&mut self) -> Result<(), Problem> {
-        let Some(Commit { task, events, next_offsets }) = self.committing.take() else { return Ok(()) };
-        if let Err(error) = self.runtime.block_on(task).map_err(|cause| ProblemKind::Internal.because(cause))? {
-            self.metrics.dropped.inc_by(events);
-            return Err(error.into());
-        }
-        let offsets = next_offsets
+        let Some(Commit { task, reached }) = self.committing.take() else { return Ok(()) };
+        self.runtime.block_on(task).map_err(|cause| ProblemKind::Internal.because(cause))??;
+        let offsets = reached
             .into_iter()
-            .map(|(partition, next)| ((self.settings.topic.clone(), partition), Offset::Offset(next)));
+            .map(|(partition, next)| ((self.settings.topic.clone(), partition), Offset::Offset(next.offset)));
         let told = TopicPartitionList::from_topic_map(&offsets.collect())
             .and_then(|offsets| self.member.commit(&offsets, CommitMode::Async));
         told.unwrap_or_else(|error| tracing::debug!(%error, "Kafka's own offsets are behind"));
         Ok(())
     }
-
-    /// The cluster's id keeps apart two clusters that feed one lake.
-    fn lake_name(&self, partition: i32) -> String {
-        format!("testlake/{}/{}/{partition}", self.settings.cluster_id, self.settings.topic)
-    }
 }
 
 impl Pending {
-    fn reach(&mut self, partition: i32, next_offset: i64) {
-        self.next_offsets.insert(partition, next_offset);
+    fn reject(&mut self, reject: &Reject, metrics: &Metrics) {
+        metrics.consume(1);
+        self.events += 1;
+        self.rows.reject(reject);
+    }
+
+    fn reach(&mut self, partition: i32, position: Position) {
+        self.reached.insert(partition, position);
         self.since.get_or_insert_with(Instant::now);
     }
 }

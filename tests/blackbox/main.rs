@@ -12,3 +12,4 @@ mod questions;
 mod redaction;
 mod runs;
 mod support;
+mod upkeep;

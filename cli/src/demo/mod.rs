@@ -65,9 +65,11 @@ impl Demo {
             print::page(&page, Format::Table, Some(columns), &mut io::stdout()).map_err(failed)?;
         }
         println!("\nThe same answers are at {server}/v1/flaky and its neighbours. Ctrl-C stops, and deletes the lake.");
-        let routes = operator_routes(lake, &metrics)
-            .merge(query_routes(queries))
-            .merge(gateway_routes(destination, self.limits));
+        let routes = operator_routes(lake, &metrics).merge(query_routes(queries)).merge(gateway_routes(
+            destination,
+            self.limits,
+            place.timeout,
+        ));
         serve_until(listener, routes, stop, place.timeout).await
     }
 }

@@ -16,16 +16,14 @@ use testlake_redact::Eraser;
 
 use crate::captures::Address;
 use crate::change::Change;
-use crate::log::{self, Txn};
+use crate::log;
+use crate::rewrite::Rewrite;
 use crate::seals::Seals;
-use crate::snapshot::SWEEPS;
-use crate::{DataFile, Kind, Lake, LakeError, Snapshot, files};
+use crate::{DataFile, Kind, Lake, LakeError, files};
 use runs::RunPurge;
 use value::ValuePurge;
 
 const FILES_PER_COMMIT: usize = 64;
-/// A younger temporary file is still being written.
-const ABANDONED_AFTER_SECONDS: i64 = 60;
 
 /// Which rows a purge looks at. An absent part chooses all.
 #[derive(Clone, Debug, Default)]
@@ -70,7 +68,7 @@ impl Lake {
     /// With `is_rehearsal` it only counts.
     pub async fn purge(&self, target: Target, extent: Extent, is_rehearsal: bool) -> Result<Purged, LakeError> {
         let mut editor = match target {
-            Target::Runs => Editor::Runs(RunPurge::prepare(self, extent, is_rehearsal).await?),
+            Target::Runs => Editor::Runs(RunPurge::prepare(self, extent).await?),
             Target::Value { eraser, reads_all_images } => {
                 Editor::Value(ValuePurge::new(*eraser, extent, reads_all_images, is_rehearsal).into())
             }
@@ -91,14 +89,15 @@ impl Lake {
             waiting.sort_by_key(|file| file.kind == Kind::Capture);
             for some in waiting.chunks(FILES_PER_COMMIT) {
                 let sweeps = self.snapshot().await?.sweeps();
-                let edit = match self.edit(some, &mut editor, is_rehearsal).await {
-                    Err(LakeError::Missing(path)) if !self.snapshot().await?.holds(&path) => break,
-                    edit => edit?,
-                };
-                if !is_rehearsal && !self.land(&edit.change, sweeps).await? {
-                    edit.change.discard(self).await;
+                let edit = self.edit(some, &mut editor, is_rehearsal).await;
+                let Some(edit) = self.unless_replaced(edit).await? else { break };
+                if !edit.change.land(self, sweeps).await? {
+                    if let Editor::Value(value) = &mut editor {
+                        value.forget_written();
+                    }
                     break;
                 }
+                edit.change.delete_removed(self).await?;
                 examined.extend(
                     some.iter().map(|file| file.path.clone()).chain(edit.change.adds.iter().map(files::path_of)),
                 );
@@ -116,7 +115,7 @@ impl Lake {
             Editor::Runs(runs) => released.extend(runs.stray_captures(self).await?),
         }
         if !is_rehearsal {
-            self.sweep(released).await?;
+            self.sweep_purged(released).await?;
         }
         Ok(purged)
     }
@@ -127,63 +126,32 @@ impl Lake {
             if matches!(editor, Editor::Runs(runs) if !runs.may_touch(file)) {
                 continue;
             }
-            let (known_rows, mut edited) = (edit.rows, Vec::<RecordBatch>::new());
-            for rows in files::read(&self.store, file, None).await? {
-                edited.push(match editor {
+            let mut rewrite = Rewrite::of(self, file).await?;
+            while let Some(rows) = rewrite.next_batch()? {
+                let known_rows = edit.rows;
+                let edited = match editor {
                     Editor::Runs(runs) => runs.edit(file.kind, &rows, &mut edit)?,
                     Editor::Value(value) => value.edit(self, file.kind, &rows, &mut edit).await?,
-                });
+                };
+                if edit.rows > known_rows && !is_rehearsal {
+                    rewrite.replace(edited)?;
+                }
             }
-            if edit.rows > known_rows && !is_rehearsal {
-                edit.change.replace(self, file, edited).await?;
-            }
+            rewrite.finish(self, &mut edit.change).await?;
         }
         if !is_rehearsal {
-            edit.change.write(self, edit.seals.draft()?).await?;
+            edit.change.write(self, edit.seals.draft(self.store.now_ms())?).await?;
         }
         Ok(edit)
     }
 
-    /// `false` when another writer has replaced one of its files, or has swept.
-    async fn land(&self, change: &Change, sweeps: i64) -> Result<bool, LakeError> {
-        while !change.is_empty() {
-            let snapshot = self.snapshot().await?;
-            if snapshot.sweeps() != sweeps || !change.removes.iter().all(|file| snapshot.holds(&file.path)) {
-                return Ok(false);
-            } else if change.commit(self, snapshot.commits, Vec::new()).await? {
-                break;
-            }
-        }
-        change.delete_removed(self).await.map(|()| true)
-    }
-
     /// Deletes the files that no commit names, since a crashed writer's can hold anything, and the captures that no row
     /// needs any more.
-    async fn sweep(&self, released: BTreeSet<Address>) -> Result<(), LakeError> {
-        let listed = self.store.list(&log::TABLE_FOLDER.into()).await?;
-        let snapshot = self.announce_sweep().await?;
-        let now = testlake_proto::Timestamp::now().seconds;
-        for object in listed.iter().filter(|object| !object.location.prefix_matches(&log::folder())) {
-            let is_finished = object.location.extension() == Some("parquet")
-                || now - object.last_modified.timestamp() > ABANDONED_AFTER_SECONDS;
-            if is_finished && !snapshot.holds(&object.location) {
-                self.store.delete(&object.location).await?;
-            }
-        }
-        self.release_captures(released).await?;
-        // A writer that found one of those captures present now looks again.
-        self.announce_sweep().await.map(drop)
-    }
-
-    /// From here on, no writer commits a file that it wrote before.
-    async fn announce_sweep(&self) -> Result<Arc<Snapshot>, LakeError> {
-        loop {
-            let snapshot = self.snapshot().await?;
-            let sweep = Txn { app_id: SWEEPS.into(), version: snapshot.sweeps() + 1 };
-            if Change::default().commit(self, snapshot.commits, vec![sweep]).await? {
-                return self.snapshot().await;
-            }
-        }
+    async fn sweep_purged(&self, mut released: BTreeSet<Address>) -> Result<(), LakeError> {
+        self.sweep_at_once(&log::TABLE_FOLDER.into()).await?;
+        released.extend(self.noted_captures().await?);
+        self.release_captures(released.clone(), i64::MAX).await?;
+        self.settle_abandoned(&released).await
     }
 }
 

@@ -9,8 +9,7 @@ use testlake_proto::content_digest;
 use testlake_redact::{Erased, Eraser};
 
 use super::{Edit, Extent};
-use crate::captures::Address;
-use crate::change::addresses;
+use crate::captures::{Address, addresses};
 use crate::duplicates::with_column;
 use crate::keys::{Key, Keys};
 use crate::seals::PURGED;
@@ -48,6 +47,11 @@ impl ValuePurge {
             touched_runs: HashSet::default(),
             contents: HashMap::default(),
         }
+    }
+
+    /// For an edit that did not land: a sweep may have taken the content that it wrote.
+    pub(super) fn forget_written(&mut self) {
+        self.contents.retain(|_, content| !matches!(content, Content::Moved { .. }));
     }
 
     pub(super) fn unread_images(&self) -> usize {
@@ -188,19 +192,18 @@ impl ValuePurge {
         if let Some(known) = self.contents.get(&key) {
             return Ok(known.clone());
         }
-        let content =
-            match lake.store.read(&address.0).await?.map(|content| self.eraser.content(&content, reads_images)) {
-                None | Some(Erased::Untouched) => Content::Same,
-                Some(Erased::Unread) => Content::Unread,
-                Some(Erased::Withheld(why)) => Content::Withheld(why),
-                Some(Erased::Changed(erased)) => {
-                    let (digest, size_bytes) = (content_digest(&erased), erased.len() as i64);
-                    if !self.is_rehearsal {
-                        lake.store.overwrite(&address.beside(&digest).0, erased).await?;
-                    }
-                    Content::Moved { digest, size_bytes }
+        let content = match lake.content(address).await?.map(|content| self.eraser.content(&content, reads_images)) {
+            None | Some(Erased::Untouched) => Content::Same,
+            Some(Erased::Unread) => Content::Unread,
+            Some(Erased::Withheld(why)) => Content::Withheld(why),
+            Some(Erased::Changed(erased)) => {
+                let (digest, size_bytes) = (content_digest(&erased), erased.len() as i64);
+                if !self.is_rehearsal {
+                    lake.store.overwrite(&address.beside(&digest).0, erased).await?;
                 }
-            };
+                Content::Moved { digest, size_bytes }
+            }
+        };
         Ok(self.contents.entry(key).or_insert(content).clone())
     }
 
@@ -209,7 +212,7 @@ impl ValuePurge {
         let mut strays = Vec::new();
         for address in lake.stored_captures(self.extent.project.as_deref()).await? {
             if !self.contents.contains_key(&(address.clone(), false))
-                && let Some(content) = lake.store.read(&address.0).await?
+                && let Some(content) = lake.content(&address).await?
                 && matches!(self.eraser.content(&content, false), Erased::Changed(_))
             {
                 strays.push(address);

@@ -131,7 +131,7 @@ fn redact_previews_by_rule_and_stores_nothing() {
     assert_eq!(desk.list(&["redact", "app.log"], "rule becomes"), ["personal data|mail to ~REDACTED-email-1~ failed"]);
     desk.ok(&["redact", "app.log", "-o", "clean.log"]);
     assert_eq!(decoded(&desk.path("clean.log")), "mail to ~REDACTED-email-1~ failed\nall well\n");
-    desk.write("old/app.log", "")
+    desk.write("old/app.log", "older")
         .write("b.log", "from bo@shop.test")
         .ok(&["redact", "app.log", "b.log", "-o", "clean"]);
     assert_eq!(decoded(&desk.path("clean/app.log")), decoded(&desk.path("clean.log")));
