@@ -82,7 +82,7 @@ def test_garbage_becomes_rejects_and_what_follows_it_is_stored(testlake, topic):
     wait_until_processed(topic, server)
 
     assert counts(server) == Counts(runs=1, attempts=5, steps=15, captures=5, rejects=len(garbage))
-    assert server.metric("testlake_messages_rejected_total") == len(garbage)
+    assert server.metric("testlake_events_rejected_total") == len(garbage)
     rejects = server.sql("SELECT * FROM rejects")
     digests = [hashlib.sha256(value).hexdigest() for value in garbage]
     assert sorted(row["digest"] for row in rejects) == sorted(digests)

@@ -8,12 +8,19 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    OFFSET_END,
+    Consumer,
+    KafkaError,
+    Producer,
+    TopicPartition,
+)
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
 from support.polling import DEADLINE_SECONDS, poll_until
-from support.processes import LOOPBACK, Daemon, free_ports, run_checked
+from support.processes import LOOPBACK, Daemon, Service, free_ports, run_checked
 from support.tools import KAFKA_JARS
 
 PARTITION_BY_KEY = -1
@@ -61,16 +68,48 @@ class Topic:
             *("--kafka-option", "heartbeat.interval.ms=300"),
         ]
 
+    def create(self, settings: Mapping[str, str] | None = None) -> None:
+        admin = AdminClient({"bootstrap.servers": self.address})
+        new = NewTopic(self.name, self.partitions, 1, config=dict(settings or {}))
+        admin.create_topics([new])[self.name].result()
+        poll_until(lambda: self.name in admin.list_topics(timeout=10).topics, "the new topic")
+
+    def recreate(self) -> None:
+        admin = AdminClient({"bootstrap.servers": self.address})
+        admin.delete_topics([self.name])[self.name].result()
+        poll_until(lambda: self.name not in admin.list_topics(timeout=10).topics, "the deletion")
+        self.create()
+
+    def expire(self, partition: int) -> None:
+        """Deletes all that the partition holds, as the topic's retention would."""
+        admin = AdminClient({"bootstrap.servers": self.address})
+        (done,) = admin.delete_records([TopicPartition(self.name, partition, OFFSET_END)]).values()
+        done.result()
+
+    def producer(self, compression: str = "none") -> Producer:
+        """It leaves the limit on a message's size to the broker, and retries without end."""
+        settings: dict[str, str | int] = {
+            "bootstrap.servers": self.address,
+            "enable.idempotence": True,
+            "compression.type": compression,
+            "message.max.bytes": 1_000_000_000,
+            "message.timeout.ms": 0,
+            "reconnect.backoff.max.ms": 1000,
+            "log_level": 2,
+        }
+        return Producer(settings)
+
     def publish(
         self,
         *values: bytes | None,
         key: str,
         headers: Mapping[str, str] | None = None,
         partition: int = PARTITION_BY_KEY,
+        compression: str = "none",
     ) -> None:
         """Publishes as a client that is not testlake would, and waits for every delivery."""
         reports: list[KafkaError | None] = []
-        producer = Producer({"bootstrap.servers": self.address, "enable.idempotence": True})
+        producer = self.producer(compression)
         for value in values:
             producer.produce(
                 self.name,
@@ -119,12 +158,11 @@ class Broker:
     ca_file: Path
     username: str
     password: str = field(repr=False)
+    service: Service
 
-    def create_topic(self, partitions: int = 3) -> Topic:
+    def create_topic(self, partitions: int = 3, settings: Mapping[str, str] | None = None) -> Topic:
         topic = Topic(self.address, f"events-{uuid.uuid4().hex[:12]}", partitions)
-        admin = AdminClient({"bootstrap.servers": self.address})
-        admin.create_topics([NewTopic(topic.name, partitions, 1)])[topic.name].result()
-        poll_until(lambda: topic.name in admin.list_topics(timeout=10).topics, "the new topic")
+        topic.create(settings)
         return topic
 
 
@@ -176,8 +214,13 @@ def server_properties(broker: Broker, controller: str, folder: Path) -> str:
 @contextmanager
 def running_broker(folder: Path) -> Iterator[Broker]:
     plain, tls, controller = (f"{LOOPBACK}:{port}" for port in free_ports(3))
-    broker = Broker(plain, tls, create_certificates(folder), "testlake", secrets.token_hex(12))
     config = folder / "server.properties"
+    service = Service(
+        lambda: Daemon([*JAVA, "kafka.Kafka", config], folder / "kafka.log"),
+        lambda daemon: "Kafka Server started" in daemon.output(),
+    )
+    ca_file = create_certificates(folder)
+    broker = Broker(plain, tls, ca_file, "testlake", secrets.token_hex(12), service)
     config.write_text(server_properties(broker, controller, folder))
 
     cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
@@ -188,6 +231,5 @@ def running_broker(folder: Path) -> Iterator[Broker]:
     storage = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster_id}"]
     run_checked([*JAVA, *storage, f"--config={config}", *users], folder)
 
-    with Daemon([*JAVA, "kafka.Kafka", config], folder / "kafka.log") as daemon:
-        daemon.wait_until(lambda: "Kafka Server started" in daemon.output(), "Kafka to start")
+    with service:
         yield broker

@@ -11,8 +11,10 @@ from support.processes import LOOPBACK, Argument, Daemon, clean_environment
 from support.server import Row, Server
 from support.stores import Lake
 
+ANY_PORT = f"{LOOPBACK}:0"
 EXIT_BAD_INPUT = 2
 EXIT_UNAVAILABLE = 3
+EXIT_NEEDS_OPERATOR = 4
 
 
 class Cli:
@@ -73,6 +75,20 @@ class Cli:
         lines = self.run("sql", query, "--format", "ndjson").stdout.splitlines()
         return [json.loads(line) for line in lines]
 
+    def launch(
+        self,
+        *arguments: Argument,
+        address: str = ANY_PORT,
+        variables: Mapping[str, str] | None = None,
+    ) -> Daemon:
+        """Starts `serve` and does not wait, for a server that may never become ready."""
+        daemon = Daemon(
+            [self.binary, "serve", "--listen", address, *arguments],
+            self.folder / f"serve-{next(self._log_numbers)}.log",
+            {**self.variables, **(variables or {})},
+        )
+        return self._daemons.enter_context(daemon)
+
     def serve(
         self,
         *arguments: Argument,
@@ -80,17 +96,8 @@ class Cli:
         variables: Mapping[str, str] | None = None,
     ) -> Server:
         """Starts `serve` on a free loopback port, and returns when it is ready."""
-
-        def launch(address: str) -> Daemon:
-            flags = ["--listen", address, "--flush-age", flush_age]
-            daemon = Daemon(
-                [self.binary, "serve", *flags, *arguments],
-                self.folder / f"serve-{next(self._log_numbers)}.log",
-                {**self.variables, **(variables or {})},
-            )
-            return self._daemons.enter_context(daemon)
-
-        return Server(launch, f"{LOOPBACK}:0")
+        flags = ["--flush-age", flush_age, *arguments]
+        return Server(lambda at: self.launch(*flags, address=at, variables=variables), ANY_PORT)
 
     def server_logs(self) -> str:
         """All that this object's servers have printed."""

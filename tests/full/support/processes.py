@@ -1,10 +1,11 @@
 """Child processes: their environment, their loopback ports and their lifetime."""
 
 import os
+import signal
 import socket
 import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -103,3 +104,50 @@ class Daemon:
         """Sends SIGKILL, unless the process has ended."""
         self.process.kill()
         self.process.wait()
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """SIGSTOP: its connections stay open, and nothing answers on them."""
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+
+    def peak_mib(self) -> int:
+        """The most memory that it has had resident. Needs Linux."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) // 1024
+
+
+class Service:
+    """A daemon that can go away and come back on the same address, with the same data."""
+
+    def __init__(self, launch: Callable[[], Daemon], is_ready: Callable[[Daemon], bool]) -> None:
+        self._launch = launch
+        self._is_ready = is_ready
+
+    def _start(self) -> None:
+        daemon = self.daemon = self._launch()
+        with ExitStack() as on_failure:
+            on_failure.enter_context(daemon)
+            daemon.wait_until(lambda: self._is_ready(daemon), "the service to start")
+            on_failure.pop_all()
+
+    def __enter__(self) -> "Service":
+        self._start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.daemon.kill()
+
+    @contextmanager
+    def killed(self) -> Iterator[None]:
+        self.daemon.kill()
+        try:
+            yield
+        finally:
+            self._start()
+
+    def frozen(self) -> AbstractContextManager[None]:
+        return self.daemon.frozen()

@@ -11,6 +11,8 @@ from support.processes import Daemon
 
 Row = dict[str, Any]
 
+ANNOUNCEMENT = re.compile(r"listening on http://(\S+)\n")
+
 
 class Server:
     """Made by `Cli.serve`. `launch` starts the process on the address that it is given."""
@@ -28,7 +30,7 @@ class Server:
         """Waits until the server is ready. After `stop` or `kill`, it has the same address."""
         daemon = self.daemon = self._launch(self.address)
         announcement = daemon.wait_until(
-            lambda: re.search(r"listening on http://(\S+)\n", daemon.output()), "its address"
+            lambda: ANNOUNCEMENT.search(daemon.output()), "its address"
         )
         self.address = announcement[1]
         daemon.wait_until(lambda: status_of(f"{self.url}/readyz") == 200, "/readyz")
@@ -69,3 +71,9 @@ class Server:
         samples = re.findall(rf"^{re.escape(name)}(?:{{.*}})? (\S+)$", page, re.MULTILINE)
         assert samples, f"/metrics has no {name}:\n{page}"
         return sum(map(float, samples))
+
+    def events(self) -> dict[str, int]:
+        """The event metrics at one moment: `consumed`, `committed`, `in_flight` and so on."""
+        page = self.get("/metrics").body.decode()
+        samples = re.findall(r"^testlake_events_(\w+?)(?:_total)? (\S+)$", page, re.MULTILINE)
+        return {name: int(float(value)) for name, value in samples}

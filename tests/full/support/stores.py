@@ -16,7 +16,7 @@ from azure.storage.blob import BlobServiceClient
 from minio import Minio
 
 from support.http import status_of
-from support.processes import LOOPBACK, Argument, Daemon, accepts_connections, free_ports
+from support.processes import LOOPBACK, Argument, Daemon, Service, accepts_connections, free_ports
 from support.tools import MINIO, NODE_MODULES
 
 # A lake below the bucket's root shows that every path honours the prefix.
@@ -47,6 +47,9 @@ def unique_bucket_name() -> str:
 
 class S3:
     """An S3 endpoint on loopback, with keys made for it."""
+
+    # Set by `running_minio`.
+    service: Service
 
     def __init__(self, address: str) -> None:
         self.address = address
@@ -113,7 +116,7 @@ def running_minio(folder: Path) -> Iterator[S3]:
     api, console = (f"{LOOPBACK}:{port}" for port in free_ports(2))
     store = S3(api)
     command: list[Argument] = [
-        *(MINIO, "server", folder / "data", "--certs-dir", folder / "certs"),
+        *(MINIO, "server", folder / "buckets", "--certs-dir", folder / "certs"),
         *("--address", api, "--console-address", console),
     ]
     variables = {
@@ -122,8 +125,11 @@ def running_minio(folder: Path) -> Iterator[S3]:
         "MINIO_BROWSER": "off",
         "MINIO_UPDATE": "off",
     }
-    with Daemon(command, folder / "minio.log", variables) as daemon:
-        daemon.wait_until(lambda: status_of(f"http://{api}/minio/health/cluster") == 200, "MinIO")
+    store.service = Service(
+        lambda: Daemon(command, folder / "minio.log", variables),
+        lambda _: status_of(f"http://{api}/minio/health/cluster") == 200,
+    )
+    with store.service:
         yield store
 
 
