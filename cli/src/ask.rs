@@ -7,10 +7,11 @@ use std::path::PathBuf;
 use clap::ValueEnum;
 use futures::{StreamExt, TryStreamExt};
 use reqwest::{Method, RequestBuilder};
+use serde::de::DeserializeOwned;
 use serde_json::json;
 use testlake_ingest::GatewayClient;
 use testlake_proto::{Filter, Page, Paging, Problem, ProblemKind, Search};
-use testlake_query::{Queries, Question};
+use testlake_query::{Analysis, Queries, Question};
 
 use crate::place::Place;
 use crate::print::{self, Format};
@@ -22,29 +23,41 @@ pub(crate) struct Output {
     output: Option<PathBuf>,
 }
 
+/// How a list is shown.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
-pub(crate) struct List {
+pub(crate) struct View {
     #[arg(long, short, env = "TESTLAKE_FORMAT", value_enum, ignore_case = true, default_value_t)]
-    format: Format,
+    pub(crate) format: Format,
     #[command(flatten)]
-    output: Output,
+    pub(crate) output: Output,
     #[command(flatten)]
-    paging: Paging,
+    pub(crate) paging: Paging,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct List {
     #[command(flatten)]
-    filter: Filter,
+    pub(crate) view: View,
+    #[command(flatten)]
+    pub(crate) filter: Filter,
+}
+
+/// A list with options of its own.
+#[derive(clap::Args)]
+pub(crate) struct ListWith<Own: clap::Args> {
+    #[command(flatten)]
+    own: Own,
+    #[command(flatten)]
+    list: List,
 }
 
 #[derive(clap::Args)]
 #[command(mut_arg("limit", |limit| limit.help("The most rows to list [default: all]")))]
 pub(crate) struct Sql {
     query: String,
-    #[arg(long, short, env = "TESTLAKE_FORMAT", value_enum, ignore_case = true, default_value_t)]
-    format: Format,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    paging: Paging,
+    view: View,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -67,18 +80,33 @@ pub(crate) struct Export {
     filter: Filter,
 }
 
+pub(crate) async fn page(question: &Question, filter: Filter, paging: &Paging, place: &Place) -> Result<Page, Problem> {
+    let Some(server) = place.client()? else {
+        return Queries::for_one_question(place.open_lake().await?, &filter)?
+            .list(question.clone(), filter, paging)
+            .await;
+    };
+    let (route, mut own) = question.route();
+    own.as_object_mut().into_iter().for_each(|own| own.retain(|_, value| !value.is_null()));
+    fetch(&server, server.request(Method::GET, &route).query(&filter).query(paging).query(&own)).await
+}
+
+impl View {
+    pub(crate) fn show(&self, page: &Page, table_columns: Option<&str>) -> Result<(), Problem> {
+        self.output.show(page, self.format, table_columns)
+    }
+}
+
 impl List {
     pub(crate) async fn run(self, question: Question, place: &Place) -> Result<(), Problem> {
-        let columns = print::table_columns(&question);
-        let page = match place.client()? {
-            Some(server) => {
-                let request = server.request(Method::GET, &question.route()).query(&self.filter).query(&self.paging);
-                fetch(&server, if let Question::Search(search) = &question { request.query(search) } else { request })
-                    .await?
-            }
-            None => Queries::new(place.open_lake().await?)?.list(question, self.filter, &self.paging).await?,
-        };
-        self.output.show(&page, self.format, Some(columns))
+        self.view
+            .show(&page(&question, self.filter, &self.view.paging, place).await?, Some(print::table_columns(&question)))
+    }
+}
+
+impl<Own: clap::Args> ListWith<Own> {
+    pub(crate) async fn run(self, analysis: impl FnOnce(Own) -> Analysis, place: &Place) -> Result<(), Problem> {
+        self.list.run(Question::Analysis(analysis(self.own)), place).await
     }
 }
 
@@ -86,18 +114,12 @@ impl Sql {
     pub(crate) async fn run(self, place: &Place) -> Result<(), Problem> {
         let page = match place.client()? {
             Some(server) => {
-                fetch(
-                    &server,
-                    server
-                        .request(Method::POST, &["v1", "sql"])
-                        .query(&self.paging)
-                        .json(&json!({"query": self.query})),
-                )
-                .await?
+                let request = server.request(Method::POST, &["v1", "sql"]).query(&self.view.paging);
+                fetch(&server, request.json(&json!({"query": self.query}))).await?
             }
-            None => Queries::new(place.open_lake().await?)?.sql(self.query, &self.paging).await?,
+            None => Queries::new(place.open_lake().await?)?.sql(self.query, &self.view.paging).await?,
         };
-        self.output.show(&page, self.format, None)
+        self.view.show(&page, None)
     }
 }
 
@@ -110,7 +132,7 @@ impl Export {
             ExportFormat::Csv => Format::Csv,
         };
         let paging = Paging { limit: Some(0), cursor: None };
-        List { format, output, paging, filter }.run(Question::Search(Search::default()), place).await
+        List { view: View { format, output, paging }, filter }.run(Question::Search(Search::default()), place).await
     }
 }
 
@@ -129,18 +151,32 @@ async fn export_native(filter: &Filter, output: &Output, place: &Place) -> Resul
     output.close(written.and_then(|()| out.flush()))
 }
 
-async fn fetch(server: &GatewayClient, request: RequestBuilder) -> Result<Page, Problem> {
+pub(crate) async fn fetch<T: DeserializeOwned>(server: &GatewayClient, request: RequestBuilder) -> Result<T, Problem> {
     server.send_patiently(request).await?.json().await.map_err(|cause| server.unavailable(cause))
 }
 
+pub(crate) fn tell_of_more(page: &Page) {
+    if let Some(next) = &page.next {
+        eprintln!("{} of {}; --limit 0 lists all, and --cursor {next} the next ones", page.items.len(), page.total);
+    }
+}
+
 impl Output {
-    pub(crate) fn show(&self, page: &Page, format: Format, table_columns: Option<&[&str]>) -> Result<(), Problem> {
-        let mut out = self.open()?;
-        self.close(print::page(page, format, table_columns, &mut out).and_then(|()| out.flush()))?;
-        if let Some(next) = page.next.as_ref().filter(|_| format != Format::Json) {
-            eprintln!("{} of {}; --limit 0 lists all, and --cursor {next} the next ones", page.items.len(), page.total);
+    pub(crate) fn show(&self, page: &Page, format: Format, table_columns: Option<&str>) -> Result<(), Problem> {
+        self.write(|out| print::page(page, format, table_columns, out))?;
+        if format != Format::Json {
+            tell_of_more(page);
         }
         Ok(())
+    }
+
+    pub(crate) fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Problem> {
+        let mut out = self.open()?;
+        self.close(write(&mut out).and_then(|()| out.flush()))
+    }
+
+    pub(crate) fn is_file(&self) -> bool {
+        self.output.is_some()
     }
 
     fn open(&self) -> Result<BufWriter<Box<dyn Write>>, Problem> {

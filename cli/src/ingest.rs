@@ -53,6 +53,12 @@ pub(crate) fn embedded(lake: Lake, metrics: Metrics) -> Destination {
     Destination::Lake { writer: Writer::spawn(lake.clone(), metrics), lake, flush_bytes: FLUSH_BYTES }
 }
 
+pub(crate) fn surroundings() -> Surroundings {
+    let variables =
+        std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    Surroundings::from_variables(&variables.collect())
+}
+
 /// Blocks.
 fn connect(place: &Place, kafka: &Kafka, stated: &Rulebook) -> Result<Destination, Problem> {
     let open_lake = || Handle::current().block_on(place.open_or_create_lake());
@@ -87,9 +93,7 @@ fn publishers_rules(place: &Place, kafka: &Kafka, stated: &Arc<Rulebook>) -> Res
 impl Ingest {
     /// Blocks, and returns the files that were refused.
     pub(crate) fn run(self, place: Place) -> Result<Vec<Problem>, Problem> {
-        let variables =
-            std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-        let (surroundings, spool) = (Surroundings::from_variables(&variables.collect()), Spool(self.spool));
+        let (surroundings, spool) = (surroundings(), Spool(self.spool));
         let settings = Settings::read(&place)?;
         let (stated, upkeep) = (settings.rules.clone(), self.grace.upkeep(&settings));
         let (streams, paths): (Vec<_>, Vec<_>) = self.paths.into_iter().partition(|path| path.as_os_str() == "-");

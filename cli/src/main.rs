@@ -1,7 +1,10 @@
 //! The `testlake` binary: arguments and wiring.
 
+mod annotate;
 mod ask;
+mod cache;
 mod demo;
+mod gate;
 mod ingest;
 mod kafka;
 mod place;
@@ -9,6 +12,7 @@ mod print;
 mod purge;
 mod redact;
 mod rules;
+mod search;
 mod serve;
 mod settings;
 mod signals;
@@ -19,11 +23,11 @@ use std::process::ExitCode;
 
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
-use testlake_proto::{Filter, Problem, ProblemKind, Search};
-use testlake_query::Question;
+use testlake_proto::{Blame, Coverage, Filter, History, Problem, ProblemKind, Trend};
+use testlake_query::{Analysis, Question};
 use tracing_subscriber::EnvFilter;
 
-use ask::List;
+use ask::{List, ListWith};
 use place::Place;
 
 #[global_allocator]
@@ -55,29 +59,52 @@ enum Command {
     Ingest(ingest::Ingest),
     /// Find text in names, errors, output and steps, newest first
     #[command(after_help = "Example: testlake search -q timeout --status failed --since 7d")]
-    Search {
-        #[command(flatten)]
-        search: Search,
-        #[command(flatten)]
-        list: List,
-    },
-    /// List the tests that both failed and passed on the same code
+    Search(search::Search),
+    /// Open a hit of the last search, with its steps
+    Detail(search::Detail),
+    /// List the failed attempts, each as new, broken, flaky or outage, with the reason
+    #[command(after_help = "Example: testlake verdicts --branch my-change --verdict new")]
+    Verdicts(ListWith<Blame>),
+    /// Tell CI whether a run has failures that it is to blame for
+    #[command(
+        after_help = "Exit codes: 0 passed, 1 new failures, 5 incomplete, 6 unknown run, 7 run-level error, 8 no test ran."
+    )]
+    Gate(gate::Gate),
+    /// List the flaky tests, most harmful first
     #[command(after_help = "Example: testlake flaky --branch main --since 30d")]
     Flaky(List),
-    /// List the stories, judged by the latest results of their tests
-    #[command(after_help = "Example: testlake coverage --package checkout")]
-    Coverage(List),
+    /// Group failures by their signature, largest group first
+    #[command(after_help = "Example: testlake failures --since 7d")]
+    Failures(ListWith<Blame>),
+    /// List the attempts of one test, newest first
+    History {
+        /// Its test_id, or its name
+        test: String,
+        #[command(flatten)]
+        list: ListWith<History>,
+    },
+    /// Give pass rate, flake rate and duration over time, or tests and locators that are getting worse
+    #[command(after_help = "Example: testlake trend --by owner --per week --since 90d")]
+    Trend(ListWith<Trend>),
+    /// List the stories, judged by the plan and by the latest results of their tests
+    #[command(after_help = "Example: testlake coverage --package checkout --by condition")]
+    Coverage(ListWith<Coverage>),
+    /// Load the planned stories and conditions, or list them
+    #[command(after_help = "Example: testlake plan stories.csv --project shop")]
+    Plan(annotate::Plan),
+    /// Keep a test from failing the gate for a while, or list those that are kept
+    #[command(after_help = "Example: testlake quarantine \"pays by card\" --reason SHOP-412 --expires 14d")]
+    Quarantine(annotate::Quarantine),
+    /// Load a CODEOWNERS file, or list each test's owners
+    #[command(after_help = "Example: testlake owners .github/CODEOWNERS --project shop")]
+    Owners(annotate::Owners),
+    /// Give a renamed test its earlier history, or list such aliases
+    #[command(after_help = "Example: testlake alias \"adds an item\" \"adds one item\"")]
+    Alias(annotate::Alias),
     /// List the runs, newest first
     #[command(after_help = "Example: testlake runs --status failed")]
     Runs(List),
-    /// List the attempts of one test, newest first
-    History {
-        /// As `search --format json` gives it
-        test_id: String,
-        #[command(flatten)]
-        list: List,
-    },
-    /// Run read-only SQL over runs, attempts, steps, captures and rejects
+    /// Run read-only SQL over runs, attempts, steps, captures, rejects and the analyses
     #[command(after_help = "Example: testlake sql \"SELECT status, count(*) FROM attempts GROUP BY status\"")]
     Sql(ask::Sql),
     /// Write out all that the filters choose
@@ -105,7 +132,7 @@ fn main() -> ExitCode {
     {
         place.server = None;
     }
-    if let Some((_, given)) = matches.subcommand().filter(|(name, _)| !["ingest", "redact"].contains(name)) {
+    if let Some((_, given)) = matches.subcommand().filter(|(name, _)| !["ingest", "redact", "gate"].contains(name)) {
         tell_inherited_filters(given);
     }
     let log = EnvFilter::try_from_env("TESTLAKE_LOG").unwrap_or_else(|_| "warn,testlake=info".into());
@@ -116,17 +143,14 @@ fn main() -> ExitCode {
         .with_writer(std::io::stderr)
         .init();
 
-    let failures = match tokio::runtime::Runtime::new() {
-        Ok(runtime) => {
-            let outcome = runtime.block_on(run(command, place));
-            // A thread may still be waiting for a service that is down.
-            runtime.shutdown_background();
-            outcome.unwrap_or_else(|problem| vec![problem])
-        }
-        Err(cause) => vec![ProblemKind::Internal.because(cause)],
-    };
-    failures.iter().for_each(|problem| eprintln!("error: {}", print::inert(&problem.detail)));
-    failures.iter().map(|problem| problem.kind.exit_code()).max().unwrap_or_default().into()
+    let runtime = tokio::runtime::Runtime::new().map_err(|cause| ProblemKind::Internal.because(cause));
+    let outcome = runtime.and_then(|runtime| {
+        let outcome = runtime.block_on(run(command, place));
+        // A thread may still be waiting for a service that is down.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|problem| tell(&[problem])).into()
 }
 
 /// A CI job that exports `TESTLAKE_RUN_ID` for `ingest` would narrow its later questions unawares.
@@ -139,25 +163,40 @@ fn tell_inherited_filters(given: &ArgMatches) {
     }
 }
 
-/// Returns the failures that did not stop it.
-async fn run(command: Command, place: Place) -> Result<Vec<Problem>, Problem> {
+/// Returns the exit code.
+async fn run(command: Command, place: Place) -> Result<u8, Problem> {
     match command {
-        Command::Ingest(ingest) => return blocking(move || ingest.run(place)).await,
-        Command::Redact(redact) => return blocking(move || redact.run(&place)).await,
+        Command::Ingest(ingest) => return blocking(move || ingest.run(place)).await.map(|failures| tell(&failures)),
+        Command::Redact(redact) => return blocking(move || redact.run(&place)).await.map(|failures| tell(&failures)),
+        Command::Gate(gate) => return gate.run(&place).await,
         Command::Purge(purge) => purge.run(&place).await,
         Command::Compact(grace) => upkeep::compact(grace, &place).await,
         Command::Verify(verify) => verify.run(&place).await,
         Command::Demo(demo) => demo.run(place).await,
         Command::Serve(serve) => serve.run(&place).await,
-        Command::Search { search, list } => list.run(Question::Search(search), &place).await,
-        Command::Flaky(list) => list.run(Question::Flaky, &place).await,
-        Command::Coverage(list) => list.run(Question::Coverage, &place).await,
+        Command::Search(search) => search.run(&place).await,
+        Command::Detail(detail) => detail.run(&place).await,
+        Command::Verdicts(list) => list.run(Analysis::Verdicts, &place).await,
+        Command::Flaky(list) => list.run(Question::Analysis(Analysis::Flaky), &place).await,
+        Command::Failures(list) => list.run(Analysis::Failures, &place).await,
+        Command::History { test, list } => list.run(|asked| Analysis::History(test, asked), &place).await,
+        Command::Trend(list) => list.run(Analysis::Trend, &place).await,
+        Command::Coverage(list) => list.run(Analysis::Coverage, &place).await,
+        Command::Plan(plan) => plan.run(&place).await,
+        Command::Quarantine(quarantine) => quarantine.run(&place).await,
+        Command::Owners(owners) => owners.run(&place).await,
+        Command::Alias(alias) => alias.run(&place).await,
         Command::Runs(list) => list.run(Question::Runs, &place).await,
-        Command::History { test_id, list } => list.run(Question::History { test_id }, &place).await,
         Command::Sql(sql) => sql.run(&place).await,
         Command::Export(export) => export.run(&place).await,
     }
-    .map(|()| Vec::new())
+    .map(|()| 0)
+}
+
+/// Returns the exit code.
+fn tell(failures: &[Problem]) -> u8 {
+    failures.iter().for_each(|problem| eprintln!("error: {}", print::inert(&problem.detail)));
+    failures.iter().map(|problem| problem.kind.exit_code()).max().unwrap_or_default()
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Problem> + Send + 'static) -> Result<T, Problem> {

@@ -46,7 +46,9 @@ impl Place {
             std::fs::read_dir(location).into_iter().flatten().flatten().map(|entry| entry.file_name()).collect();
         let is_visible = |name: &OsString| !name.as_encoded_bytes().starts_with(b".");
         if names.iter().any(is_visible)
-            && !names.iter().any(|name| ["evidence", "captures", "rules"].iter().any(|ours| name == ours))
+            && !names
+                .iter()
+                .any(|name| ["evidence", "captures", "rules", "annotations"].iter().any(|ours| name == ours))
         {
             return Err(ProblemKind::BadInput.because(format!("there is no lake at {location}: it holds other files")));
         }

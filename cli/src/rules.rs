@@ -1,14 +1,14 @@
 //! The projects' redaction rules: from `testlake.toml`, to the lake, and back to publishers.
 
-use std::path::{Path, PathBuf};
+use std::fs;
 use std::sync::Arc;
-use std::{env, fs, io};
 
 use reqwest::Method;
 use testlake_lake::Lake;
-use testlake_proto::{Problem, ProblemKind, content_digest};
+use testlake_proto::{Problem, ProblemKind};
 use testlake_redact::Rulebook;
 
+use crate::cache;
 use crate::place::Place;
 
 /// For a process that writes to the lake itself.
@@ -34,10 +34,10 @@ pub(crate) async fn fetched(place: &Place) -> Result<Arc<Rulebook>, Problem> {
     };
     let source =
         if server.is_some() { place.server.as_deref() } else { place.named_lake().filter(|lake| lake.contains("://")) };
-    match (fetch.await, source.and_then(cache_file)) {
+    match (fetch.await, source.and_then(|source| cache::file("rules", source))) {
         (Ok(rules), Some(cache)) if !rules.written().is_empty() || cache.exists() => {
             // Without a cache, only an outage is harder.
-            remember(&rules, &cache).ok();
+            cache::write(&cache, rules.written()).ok();
             Ok(rules)
         }
         (Err(problem), Some(cache)) if problem.kind == ProblemKind::Unavailable => {
@@ -51,17 +51,4 @@ pub(crate) async fn fetched(place: &Place) -> Result<Arc<Rulebook>, Problem> {
 pub(crate) fn merged(known: &Rulebook, stated: &Rulebook) -> Result<Arc<Rulebook>, Problem> {
     let written = known.written().clone().into_iter().chain(stated.written().clone()).collect();
     Rulebook::new(written).map(Arc::new).map_err(|cause| ProblemKind::BadInput.because(cause))
-}
-
-fn cache_file(source: &str) -> Option<PathBuf> {
-    let folder = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")))?;
-    Some(folder.join("testlake").join(format!("rules-{}.json", &content_digest(source.as_bytes())[..16])))
-}
-
-fn remember(rules: &Rulebook, cache: &Path) -> io::Result<()> {
-    let folder = cache.parent().unwrap_or(cache);
-    fs::create_dir_all(folder)?;
-    let staged = tempfile::NamedTempFile::new_in(folder)?;
-    serde_json::to_writer(&staged, rules.written())?;
-    staged.persist(cache).map(drop).map_err(io::Error::from)
 }

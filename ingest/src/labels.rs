@@ -177,6 +177,10 @@ impl Surroundings {
         Self { ci: ci.unwrap_or_default(), may_ask_git: true }
     }
 
+    pub fn run_id(&self) -> Option<&str> {
+        Some(self.ci.id.as_str()).filter(|id| !id.is_empty())
+    }
+
     /// Tells this CI job from the others of its run.
     pub(crate) fn job(&self) -> &str {
         &self.ci.source

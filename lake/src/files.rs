@@ -1,16 +1,20 @@
 //! The Parquet files of the table, written and read a batch at a time.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::array::{AsArray, BooleanArray, RecordBatch, StringArray};
+use arrow::compute::kernels::cmp;
+use arrow::datatypes::{DataType, Field, Schema};
 use bytes::Bytes;
 use chrono::{DateTime, Days};
 use object_store::path::Path;
-use parquet::arrow::arrow_reader::{ArrowPredicateFn, ParquetRecordBatchReaderBuilder, RowFilter};
+use parquet::arrow::arrow_reader::{ArrowPredicateFn, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowFilter};
 use parquet::arrow::{ArrowWriter, ProjectionMask};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use serde_json::json;
+use testlake_proto::FAILED;
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -19,7 +23,7 @@ use crate::keys::{self, Scope};
 use crate::log::{self, Add};
 use crate::seals::Seals;
 use crate::tags::{Tags, project_tag};
-use crate::{DataFile, Kind, LakeError, Store};
+use crate::{DataFile, Kind, Lake, LakeError, Store};
 
 /// The columns that queries prune by. Free text stays out of footers.
 const WITH_STATISTICS: [&str; 6] = ["project", "package", "run_id", "test_id", "status", "started_at"];
@@ -41,6 +45,10 @@ impl Contents {
         self.rows += rows.num_rows();
         let sizes = rows.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or_default());
         self.tags.decoded_bytes += sizes.sum::<usize>() as u64;
+        if let Some(statuses) = rows.column_by_name("status") {
+            self.tags.failures +=
+                statuses.as_string::<i32>().iter().filter(|status| *status == Some(FAILED)).count() as u64;
+        }
         if kind == Kind::Seal {
             self.tags.runs.extend(Seals::read(rows).0.keys().map(|(scope, _)| keys::tag(*scope)));
         }
@@ -115,7 +123,7 @@ impl Draft {
 }
 
 /// A file's bytes, as they were written.
-pub(crate) struct Fetched {
+pub struct Fetched {
     path: Path,
     kind: Kind,
     content: Bytes,
@@ -131,39 +139,69 @@ impl Fetched {
     }
 
     pub(crate) fn all(&self) -> Result<Batches, LakeError> {
-        self.read(None, None)
+        self.read(self.open(ArrowReaderOptions::new())?, None)
     }
 
     pub(crate) fn columns(&self, columns: &[&str]) -> Result<Batches, LakeError> {
-        self.read(Some(columns), None)
+        self.read(self.open(ArrowReaderOptions::new())?, Some(columns))
     }
 
     pub(crate) fn columns_in(&self, columns: &[&str], scopes: &BTreeSet<Scope>) -> Result<Batches, LakeError> {
-        self.read(Some(columns), Some(scopes.clone()))
+        let (reader, kind, scopes) = (self.open(ArrowReaderOptions::new())?, self.kind, scopes.clone());
+        let in_scope = ArrowPredicateFn::new(mask(&reader, &["run_id", "source"]), move |rows| {
+            let mut chosen = vec![false; rows.num_rows()];
+            for stretch in keys::stretches(kind, &rows) {
+                chosen[stretch.rows].fill(scopes.contains(&stretch.scope) || scopes.contains(&stretch.run_scope));
+            }
+            Ok(BooleanArray::from(chosen))
+        });
+        self.read(reader.with_row_filter(RowFilter::new(vec![Box::new(in_scope)])), Some(columns))
     }
 
-    fn read(&self, columns: Option<&[&str]>, scopes: Option<BTreeSet<Scope>>) -> Result<Batches, LakeError> {
-        let (path, kind) = (self.path.clone(), self.kind);
-        let damaged = |cause| LakeError::damaged(&self.path, cause);
-        let mut reader = ParquetRecordBatchReaderBuilder::try_new(self.content.clone()).map_err(damaged)?;
-        let mask = |columns: &[&str]| ProjectionMask::columns(reader.parquet_schema(), columns.iter().copied());
-        let (projection, place) = (columns.map_or_else(ProjectionMask::all, mask), mask(&["run_id", "source"]));
-        if let Some(scopes) = scopes {
-            let in_scope = move |rows: RecordBatch| {
-                let mut chosen = vec![false; rows.num_rows()];
-                for stretch in keys::stretches(kind, &rows) {
-                    chosen[stretch.rows].fill(scopes.contains(&stretch.scope) || scopes.contains(&stretch.run_scope));
-                }
-                Ok(BooleanArray::from(chosen))
-            };
-            reader = reader.with_row_filter(RowFilter::new(vec![Box::new(ArrowPredicateFn::new(place, in_scope))]));
+    /// With each text column as a dictionary, and only the rows that have `status`.
+    pub fn coded(&self, columns: &[&str], status: Option<&'static str>) -> Result<Batches, LakeError> {
+        let coded = |field: &Arc<Field>| match field.data_type() {
+            DataType::Utf8 => Field::new_dictionary(field.name(), DataType::Int32, DataType::Utf8, true).into(),
+            _ => field.clone(),
+        };
+        let schema =
+            Schema::new(self.open(ArrowReaderOptions::new())?.schema().fields().iter().map(coded).collect::<Vec<_>>());
+        let mut reader = self.open(ArrowReaderOptions::new().with_schema(schema.into()))?;
+        if let Some(status) = status {
+            let has_status = ArrowPredicateFn::new(mask(&reader, &["status"]), move |rows| {
+                cmp::eq(rows.column(0), &StringArray::new_scalar(status))
+            });
+            reader = reader.with_row_filter(RowFilter::new(vec![Box::new(has_status)]));
         }
-        let mut reader =
-            blocking(|| reader.with_projection(projection).with_batch_size(BATCH_ROWS).build()).map_err(damaged)?;
+        self.read(reader, Some(columns))
+    }
+
+    fn open(&self, options: ArrowReaderOptions) -> Result<Reader, LakeError> {
+        Reader::try_new_with_options(self.content.clone(), options)
+            .map_err(|cause| LakeError::damaged(&self.path, cause))
+    }
+
+    fn read(&self, reader: Reader, columns: Option<&[&str]>) -> Result<Batches, LakeError> {
+        let (path, projection) =
+            (self.path.clone(), columns.map_or_else(ProjectionMask::all, |columns| mask(&reader, columns)));
+        let reader = blocking(|| reader.with_projection(projection).with_batch_size(BATCH_ROWS).build());
+        let mut reader = reader.map_err(|cause| LakeError::damaged(&path, cause))?;
         Ok(Box::new(std::iter::from_fn(move || {
             Some(blocking(|| reader.next())?.map_err(|cause| LakeError::damaged(&path, cause)))
         })))
     }
 }
 
-pub(crate) type Batches = Box<dyn Iterator<Item = Result<RecordBatch, LakeError>> + Send>;
+impl Lake {
+    pub async fn fetch(&self, file: &DataFile) -> Result<Fetched, LakeError> {
+        Fetched::from(&self.store, file).await
+    }
+}
+
+type Reader = ParquetRecordBatchReaderBuilder<Bytes>;
+
+fn mask(reader: &Reader, columns: &[&str]) -> ProjectionMask {
+    ProjectionMask::columns(reader.parquet_schema(), columns.iter().copied())
+}
+
+pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch, LakeError>> + Send>;

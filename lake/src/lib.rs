@@ -9,6 +9,7 @@ mod change;
 mod checkpoint;
 mod clock;
 mod commit;
+mod documents;
 mod duplicates;
 mod error;
 mod files;
@@ -32,7 +33,9 @@ mod verify;
 mod writer;
 
 pub use commit::{Advance, Committer, Tally};
+pub use documents::Document;
 pub use error::LakeError;
+pub use files::{Batches, Fetched};
 pub use keys::run_tag;
 pub use metrics::Metrics;
 pub use purge::{Extent, Purged, Target};

@@ -1,6 +1,6 @@
 //! Redacted batches, turned into Arrow rows by kind and day.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use arrow::array::{
@@ -12,6 +12,8 @@ use testlake_redact::{Blob, Redacted};
 
 use crate::schema::{self, Kind, Row, Source};
 
+/// A capture up to this size is in its row too, where a search reads it without a request of its own.
+const MAX_TEXT_BYTES: usize = 16 << 10;
 const SECONDS_PER_DAY: i64 = 86_400;
 
 /// A Kafka message that could not be read. It holds nothing of the content.
@@ -55,7 +57,19 @@ type Nothing = Arc<(Run, Attempt, Test, Outcome, Step, Capture, Reject)>;
 fn empty_row(nothing: &Nothing) -> Row<'_> {
     let (run, attempt, test, result, step, capture, reject) = &**nothing;
     let started_at = Timestamp::now();
-    Row { run, attempt, test, test_id: "", result, step, capture, reject, started_at, time_adjusted: false }
+    Row {
+        run,
+        attempt,
+        test,
+        test_id: "",
+        result,
+        step,
+        capture,
+        capture_text: "",
+        reject,
+        started_at,
+        time_adjusted: false,
+    }
 }
 
 impl RowsBuilder {
@@ -72,7 +86,9 @@ impl RowsBuilder {
     pub fn add(&mut self, mut batch: Redacted) {
         let blobs = batch.detach_captures(0);
         self.bytes += blobs.iter().map(|blob| blob.content().len()).sum::<usize>();
-        self.blobs.extend(blobs);
+        let small = blobs.iter().filter(|blob| blob.content().len() <= MAX_TEXT_BYTES);
+        let texts: HashMap<&str, &str> =
+            small.filter_map(|blob| Some((blob.digest(), str::from_utf8(blob.content()).ok()?))).collect();
 
         let nothing = self.nothing.clone();
         let arrival = empty_row(&nothing);
@@ -92,7 +108,11 @@ impl RowsBuilder {
                 open.push(row);
             }
             steps.extend(attempt.steps.iter().map(|step| Row { step, ..row }.at(step.started_at, horizon)));
-            captures.extend(attempt.captures.iter().map(|capture| Row { capture, ..row }));
+            captures.extend(attempt.captures.iter().map(|capture| Row {
+                capture,
+                capture_text: texts.get(capture.digest.as_str()).unwrap_or(&""),
+                ..row
+            }));
         }
         // The committer tells the first row of a run from its updates.
         self.append(Kind::Run, &[run]);
@@ -100,6 +120,7 @@ impl RowsBuilder {
         self.append(Kind::OpenAttempt, &open);
         self.append(Kind::Step, &steps);
         self.append(Kind::Capture, &captures);
+        self.blobs.extend(blobs);
     }
 
     pub fn reject(&mut self, reject: &Reject) {

@@ -36,6 +36,8 @@ pub(crate) struct Row<'a> {
     pub(crate) result: &'a Outcome,
     pub(crate) step: &'a Step,
     pub(crate) capture: &'a Capture,
+    /// The content of a small text capture.
+    pub(crate) capture_text: &'a str,
     pub(crate) reject: &'a Reject,
     pub(crate) started_at: Timestamp,
     /// Its own time was implausible, so it has that of its attempt, its run or its arrival.
@@ -142,6 +144,7 @@ const CAPTURE: &[Column] = &[
     ("digest", Text(|row| &row.capture.digest)),
     ("withheld", Text(|row| &row.capture.withheld)),
     ("redactions", Texts(|row| &row.capture.redactions)),
+    ("text", Text(|row| row.capture_text)),
     ("covered", Flag(|row| row.capture.covered)),
 ];
 const REJECT: &[Column] = &[

@@ -7,8 +7,8 @@ use chrono::NaiveDate;
 use object_store::path::Path;
 
 use crate::log::{self, Action, Add, Txn};
-use crate::tags::Tags;
-use crate::{Kind, LakeError};
+use crate::tags::{Tags, project_tag};
+use crate::{Kind, LakeError, documents};
 
 /// The Delta application whose version counts the sweeps of files that no commit names.
 pub(crate) const SWEEPS: &str = "testlake/sweeps";
@@ -19,7 +19,7 @@ pub struct Snapshot {
     pub(crate) commits: u64,
     table: [Action; 2],
     files: BTreeMap<Path, Arc<DataFile>>,
-    offsets: BTreeMap<String, i64>,
+    pub(crate) offsets: BTreeMap<String, i64>,
 }
 
 /// How far a Kafka partition has been read.
@@ -66,6 +66,17 @@ impl DataFile {
         (self.day - chrono::DateTime::UNIX_EPOCH.date_naive()).num_days() as i32
     }
 
+    /// 0 where the log does not say.
+    pub fn rows(&self) -> usize {
+        let stats: Option<serde_json::Value> =
+            self.add.stats.as_ref().and_then(|stats| serde_json::from_str(stats).ok());
+        stats.and_then(|stats| stats["numRecords"].as_u64()).unwrap_or_default() as usize
+    }
+
+    pub fn may_hold_failures(&self) -> bool {
+        self.tags.as_ref().is_none_or(|tags| tags.failures > 0)
+    }
+
     /// `false` proves that no row has this [`run_tag`](crate::run_tag).
     pub fn may_hold(&self, tag: u32) -> bool {
         self.tags.as_ref().is_none_or(|tags| tags.runs.contains(&tag))
@@ -81,6 +92,18 @@ impl Snapshot {
         self.files.values()
     }
 
+    /// Those that may hold this project, or all.
+    pub fn files_of(&self, project: Option<&str>) -> impl Iterator<Item = &Arc<DataFile>> {
+        let tag = project.map(project_tag);
+        self.files().filter(move |file| {
+            file.tags.as_ref().zip(tag.as_ref()).is_none_or(|(tags, tag)| tags.projects.contains(tag))
+        })
+    }
+
+    pub fn commits(&self) -> u64 {
+        self.commits
+    }
+
     /// `None` for a Kafka partition that is new to the lake.
     pub fn position(&self, partition: &str) -> Option<Position> {
         Some(Position {
@@ -91,6 +114,8 @@ impl Snapshot {
 
     pub fn holds(&self, file: &Path) -> bool {
         self.files.contains_key(file)
+            || (file.as_ref().starts_with(documents::FOLDER)
+                && self.documents().iter().any(|document| document.path() == *file))
     }
 
     pub(crate) fn created_ms(&self) -> i64 {

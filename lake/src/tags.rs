@@ -11,6 +11,7 @@ use crate::log::Texts;
 const RUNS: &str = "testlake.runs";
 const PROJECTS: &str = "testlake.projects";
 const DECODED_BYTES: &str = "testlake.decodedBytes";
+const FAILURES: &str = "testlake.failures";
 const CHECKSUM: &str = "testlake.xxh3";
 const INHERITED_FROM: &str = "testlake.inheritedFrom";
 
@@ -21,6 +22,8 @@ pub(crate) struct Tags {
     /// The [`project_tag`] of each project.
     pub(crate) projects: BTreeSet<String>,
     pub(crate) decoded_bytes: u64,
+    /// How many rows have the status `failed`.
+    pub(crate) failures: u64,
     pub(crate) checksum: u64,
     /// For a file whose rows were moved here: the lake held all of them by this version.
     pub(crate) inherited_from: Option<u64>,
@@ -36,6 +39,7 @@ impl Tags {
             (RUNS, STANDARD.encode(self.runs.iter().flat_map(|tag| tag.to_le_bytes()).collect::<Vec<u8>>())),
             (PROJECTS, Vec::from_iter(self.projects.iter().cloned()).join(",")),
             (DECODED_BYTES, self.decoded_bytes.to_string()),
+            (FAILURES, self.failures.to_string()),
             (CHECKSUM, self.checksum.to_string()),
         ];
         let inherited = self.inherited_from.map(|version| (INHERITED_FROM, version.to_string()));
@@ -56,6 +60,7 @@ impl Tags {
                 .collect(),
             projects: texts.get(PROJECTS)?.split_terminator(',').map(String::from).collect(),
             decoded_bytes: number(DECODED_BYTES)?,
+            failures: number(FAILURES)?,
             checksum: number(CHECKSUM)?,
             inherited_from: number(INHERITED_FROM),
         })

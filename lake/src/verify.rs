@@ -63,6 +63,15 @@ impl Lake {
         if let Err(error @ LakeError::TooNew(_)) = self.rules().await {
             verified.note(&"rules".into(), error, false, false);
         }
+        for document in self.snapshot().await?.documents() {
+            match self.unless_replaced(self.read_document(&document).await).await {
+                Err(LakeError::Missing(path)) => verified.note(&path, MISSING, false, false),
+                Ok(Some(content)) if serde_json::from_slice::<serde_json::Value>(&content).is_err() => {
+                    verified.note(&document.path(), "it is no JSON", false, false)
+                }
+                outcome => drop(outcome?),
+            }
+        }
         let (mut examined, mut captures) = (BTreeSet::new(), BTreeSet::new());
         let mut has_missed = true;
         while std::mem::take(&mut has_missed) {
@@ -124,11 +133,10 @@ impl Lake {
         if let Some(fault) = fault {
             change.removes.push(file.clone());
             verified.note(&file.path, fault, false, mending.drops_damaged && change.land(self, sweeps).await?);
-        } else if file
-            .tags
-            .as_ref()
-            .is_none_or(|tags| (&tags.runs, &tags.projects) != (&contents.tags.runs, &contents.tags.projects))
-        {
+        } else if file.tags.as_ref().is_none_or(|tags| {
+            (&tags.runs, &tags.projects, tags.failures)
+                != (&contents.tags.runs, &contents.tags.projects, contents.tags.failures)
+        }) {
             if mending.rebuilds {
                 let mut rewrite = Rewrite::of(self, file).await?;
                 while let Some(rows) = rewrite.next_batch()? {
@@ -137,7 +145,7 @@ impl Lake {
                 rewrite.finish(self, &mut change).await?;
             }
             let is_mended = mending.rebuilds && change.land(self, sweeps).await?;
-            verified.note(&file.path, "the log lists other runs or projects than it holds", true, is_mended);
+            verified.note(&file.path, "the log lists other runs, projects or failures than it holds", true, is_mended);
         }
         Ok(true)
     }

@@ -1,12 +1,13 @@
 //! A member of the consumer group that reads nothing until it is told where to start.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
-use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::types::RDKafkaRespErr;
-use rdkafka::{ClientContext, TopicPartitionList};
+use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
 use crate::Settings;
 
@@ -19,15 +20,24 @@ const DEFAULTS: [(&str, &str); 5] = [
     ("fetch.queue.backoff.ms", "20"),
 ];
 
+const NO_TOPIC_ID: &str = "AAAAAAAAAAAAAAAAAAAAAA";
+
 pub(crate) type Member = BaseConsumer<Membership>;
 
 /// Holds the partitions of the latest rebalance until they are taken.
 #[derive(Default)]
-pub(crate) struct Membership(Mutex<Option<Vec<i32>>>);
+pub(crate) struct Membership {
+    given: Mutex<Option<Vec<i32>>>,
+    has_new_topic: AtomicBool,
+}
 
 impl Membership {
     pub(crate) fn take_change(&self) -> Option<Vec<i32>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).take()
+        self.given.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+
+    pub(crate) fn take_new_topic(&self) -> bool {
+        self.has_new_topic.load(Ordering::Relaxed) && self.has_new_topic.swap(false, Ordering::Relaxed)
     }
 }
 
@@ -37,6 +47,10 @@ impl ClientContext for Membership {
     }
 
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        // librdkafka reads on at the old offsets in a topic that was made anew, and tells of it nowhere else.
+        if message.split_once(" changed id from ").is_some_and(|(_, ids)| !ids.starts_with(NO_TOPIC_ID)) {
+            self.has_new_topic.store(true, Ordering::Relaxed);
+        }
         tracing::debug!(facility, message, "librdkafka");
     }
 }
@@ -55,17 +69,47 @@ impl ConsumerContext for Membership {
         if let Err(error) = answer {
             tracing::warn!(%error, "cannot answer a rebalance");
         }
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(partitions);
+        *self.given.lock().unwrap_or_else(PoisonError::into_inner) = Some(partitions);
     }
 }
 
-pub(crate) fn join(settings: &Settings) -> KafkaResult<Member> {
+fn config(settings: &Settings) -> ClientConfig {
     let mut config = settings.kafka.clone();
     let left_open = DEFAULTS.into_iter().filter(|(key, _)| settings.kafka.get(key).is_none());
     config.extend(left_open.map(|(key, value)| (key.into(), value.into())));
     config.set("group.id", &settings.group).set("partition.assignment.strategy", "roundrobin");
     config.set("enable.auto.commit", "false").set("auto.offset.reset", "error");
+    config
+}
+
+pub(crate) fn join(settings: &Settings) -> KafkaResult<Member> {
+    let mut config = config(settings);
+    let contexts = Vec::from_iter(["topic"].into_iter().chain(settings.kafka.get("debug"))).join(",");
+    config.set("debug", contexts).set_log_level(RDKafkaLogLevel::Debug);
     let member: Member = config.create_with_context(Membership::default())?;
     member.subscribe(&[&settings.topic])?;
     Ok(member)
+}
+
+/// For each partition, the first offset from this one on that can be decompressed. The error names no partition, so
+/// each is tried alone.
+pub(crate) fn first_readable(settings: &Settings, starts: Vec<(i32, i64)>) -> KafkaResult<Vec<(i32, i64)>> {
+    let mut config = config(settings);
+    config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "10").set("fetch.error.backoff.ms", "10");
+    let probe: Member = config.create_with_context(Membership::default())?;
+    let first = |(partition, mut offset): (i32, i64)| loop {
+        let mut start = TopicPartitionList::new();
+        start.add_partition_offset(&settings.topic, partition, Offset::Offset(offset))?;
+        probe.assign(&start)?;
+        match probe.poll(settings.timeout) {
+            Some(Err(error)) if is_undecompressable(&error) => offset += 1,
+            _ => return Ok((partition, offset)),
+        }
+    };
+    starts.into_iter().map(first).collect()
+}
+
+/// A batch that is damaged, or that would be over 100 MB.
+pub(crate) fn is_undecompressable(error: &KafkaError) -> bool {
+    error.rdkafka_error_code() == Some(RDKafkaErrorCode::BadCompression)
 }

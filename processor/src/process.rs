@@ -117,6 +117,10 @@ impl Processor {
         if let Some(partitions) = member.context().take_change() {
             self.partitions = partitions;
             self.start_over(Duration::ZERO);
+        } else if member.context().take_new_topic() {
+            // What was read before is the old topic's, and cannot be read again.
+            self.start_commit()?;
+            self.start_over(Duration::ZERO);
         }
         match (self.restart_at, polled) {
             (_, Some(Err(error @ KafkaError::MessageConsumptionFatal(_)))) => {
@@ -127,6 +131,7 @@ impl Processor {
             (None, Some(Err(error))) if error.rdkafka_error_code() == Some(RDKafkaErrorCode::AutoOffsetReset) => {
                 return Err(unavailable(error));
             }
+            (None, Some(Err(error))) if consumer::is_undecompressable(&error) => self.pass_undecompressable()?,
             // librdkafka retries the rest, and has told the context.
             (None, _) => {}
         }
@@ -266,6 +271,27 @@ impl Processor {
         self.pass_gap(partition, offset, self.watermarks(partition)?.0, reason)?;
         self.start_commit()?;
         self.start_over(Duration::ZERO);
+        Ok(())
+    }
+
+    /// librdkafka would try such a batch for ever.
+    fn pass_undecompressable(&mut self) -> Result<(), Problem> {
+        let idle = self.read_to.iter().filter(|(partition, _)| self.slow_lane.before_unfinished(**partition).is_none());
+        let starts = idle.map(|(partition, position)| (*partition, position.offset)).collect();
+        let mut stuck = consumer::first_readable(&self.settings, starts).map_err(unavailable)?;
+        stuck.retain(|(partition, first)| *first > self.read_to[partition].offset);
+        for &(partition, first) in &stuck {
+            for offset in self.read_to[&partition].offset..first {
+                let (topic, reason) =
+                    (self.settings.topic.clone(), "its batch cannot be decompressed, or is over 100 MB".into());
+                self.pending.reject(&Reject { topic, partition, offset, reason, ..Reject::default() }, &self.metrics);
+            }
+            self.begin_at(partition, first);
+        }
+        if !stuck.is_empty() {
+            self.start_commit()?;
+            self.start_over(Duration::ZERO);
+        }
         Ok(())
     }
 

@@ -1,8 +1,12 @@
 //! What a question may ask, the same as flags and as query parameters.
 
+use std::time::Duration;
+
 use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+
+use crate::{FAILED, PASSED, Problem, ProblemKind, SKIPPED, Timestamp};
 
 #[derive(Args, Clone, Debug, Default, Deserialize, Serialize)]
 #[command(next_help_heading = "Filters")]
@@ -49,6 +53,47 @@ pub struct Filter {
     /// Started before: an RFC 3339 time, a date, or an age such as 30d
     #[arg(long, env = "TESTLAKE_UNTIL")]
     pub until: Option<String>,
+}
+
+impl Filter {
+    /// `since` and `until`.
+    pub fn window(&self) -> Result<[Option<Timestamp>; 2], Problem> {
+        let bound = |name, text| given(text).map(|text| instant(name, text)).transpose();
+        Ok([bound("since", &self.since)?, bound("until", &self.until)?])
+    }
+
+    pub fn known_status(&self) -> Result<Option<&'static str>, Problem> {
+        let known = |word: &str| {
+            let status = [PASSED, FAILED, SKIPPED].into_iter().find(|status| word.eq_ignore_ascii_case(status));
+            status.ok_or_else(|| {
+                ProblemKind::BadInput.because(format!("the status {word:?} is unknown; use passed, failed or skipped"))
+            })
+        };
+        given(&self.status).map(known).transpose()
+    }
+}
+
+/// A form sends its empty fields too.
+pub fn given(value: &Option<String>) -> Option<&str> {
+    value.as_deref().filter(|value| !value.is_empty())
+}
+
+pub fn age(name: &str, text: &str) -> Result<Duration, Problem> {
+    humantime::parse_duration(text).map_err(|_| {
+        ProblemKind::BadInput.because(format!("{name}: {text:?} is no length of time; use 12h, 30d or 1y"))
+    })
+}
+
+fn instant(name: &str, text: &str) -> Result<Timestamp, Problem> {
+    let ago = || age(name, text).ok().map(|age| Timestamp::now().plus_ms(-age.as_secs_f64() * 1000.0));
+    // In a URL, the `+` of an offset often arrives as a space.
+    let with_offset = || text.rsplit_once(' ').and_then(|(time, offset)| Timestamp::parse(&format!("{time}+{offset}")));
+    let time = Timestamp::parse(text)
+        .filter(|_| text.bytes().take(4).all(|byte| byte.is_ascii_digit()))
+        .or_else(ago)
+        .or_else(with_offset);
+    let unknown = || format!("{name}: {text:?} is no time; use 2027-01-31, 2027-01-31T14:05:00Z or an age such as 30d");
+    Ok(time.ok_or_else(|| ProblemKind::BadInput.because(unknown()))?.max(Timestamp::default()))
 }
 
 #[derive(Args, Clone, Debug, Default, Deserialize, Serialize)]

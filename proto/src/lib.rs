@@ -6,13 +6,15 @@
 mod filter;
 mod identity;
 mod json;
+mod options;
 mod problem;
 mod time;
 mod validate;
 
-pub use filter::{Filter, Page, Paging, Scope, Search};
+pub use filter::{Filter, Page, Paging, Scope, Search, age, given};
 pub use identity::{DERIVED_SOURCE, content_digest, is_digest, test_id};
 pub use json::json_cause;
+pub use options::{Blame, By, Coverage, Grain, History, Per, Show, Trend, Verdict};
 pub use problem::{Problem, ProblemKind, with_causes};
 pub use time::Timestamp;
 pub use validate::{BatchError, DEFAULT_NAME, FAILED, PASSED, RUNNING, SKIPPED};

@@ -1,6 +1,6 @@
 //! The common filters as SQL. A user's text enters a query only through [`literal`].
 
-use testlake_proto::{FAILED, Filter, PASSED, Problem, ProblemKind, SKIPPED, Timestamp};
+use testlake_proto::{Filter, Problem, Timestamp, given};
 
 pub(crate) const ATTEMPT_KEY: [&str; 7] = ["project", "package", "run_id", "source", "test_id", "variant", "retry"];
 
@@ -70,22 +70,18 @@ impl Conditions {
             given(&filter.domain).map(|domain| contains(&["url"], domain)),
             given(&filter.step_type).map(|kind| format!("type ILIKE {}", literal(&plain(kind)))),
         ];
-        let bounds = [("since", ">=", &filter.since), ("until", "<", &filter.until)];
-        let bound = |(name, comparison, text)| {
-            given(text).map(|text| Ok(format!("started_at {comparison} {}", instant(name, text)?)))
+        let bound = |(time, comparison): (Option<Timestamp>, &str)| {
+            Some(format!(
+                "started_at {comparison} arrow_cast({}, 'Timestamp(Microsecond, Some(\"+00:00\"))')",
+                time?.micros()
+            ))
         };
-        let status = given(&filter.status).map(|word| {
-            let status = [PASSED, FAILED, SKIPPED].into_iter().find(|status| word.eq_ignore_ascii_case(status));
-            status.ok_or_else(|| {
-                ProblemKind::BadInput.because(format!("the status {word:?} is unknown; use passed, failed or skipped"))
-            })
-        });
         Ok(Self {
             run: run.into_iter().filter_map(equals).collect(),
-            time: bounds.into_iter().filter_map(bound).collect::<Result<_, Problem>>()?,
+            time: filter.window()?.into_iter().zip([">=", "<"]).filter_map(bound).collect(),
             test: test.into_iter().flatten().collect(),
             step: step.into_iter().flatten().collect(),
-            status: status.transpose()?,
+            status: filter.known_status()?,
         })
     }
 
@@ -120,23 +116,4 @@ impl Conditions {
     pub(crate) fn picks_attempts(&self) -> bool {
         !self.test.is_empty() || !self.step.is_empty() || self.status.is_some()
     }
-}
-
-/// A form sends its empty fields too.
-fn given(value: &Option<String>) -> Option<&str> {
-    value.as_deref().filter(|value| !value.is_empty())
-}
-
-fn instant(filter: &str, text: &str) -> Result<String, Problem> {
-    let age = || humantime::parse_duration(text).ok().map(|age| Timestamp::now().plus_ms(-age.as_secs_f64() * 1000.0));
-    // In a URL, the `+` of an offset often arrives as a space.
-    let with_offset = || text.rsplit_once(' ').and_then(|(time, offset)| Timestamp::parse(&format!("{time}+{offset}")));
-    let time = Timestamp::parse(text)
-        .filter(|_| text.bytes().take(4).all(|byte| byte.is_ascii_digit()))
-        .or_else(age)
-        .or_else(with_offset);
-    let unknown =
-        || format!("{filter}: {text:?} is no time; use 2027-01-31, 2027-01-31T14:05:00Z or an age such as 30d");
-    let micros = time.ok_or_else(|| ProblemKind::BadInput.because(unknown()))?.micros().max(0);
-    Ok(format!("arrow_cast({micros}, 'Timestamp(Microsecond, Some(\"+00:00\"))')"))
 }

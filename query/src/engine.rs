@@ -1,9 +1,10 @@
 //! Running SQL on the lake's latest version, apart from the threads that serve requests.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use arrow::array::RecordBatch;
 use arrow::error::ArrowError;
+use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider};
 use datafusion::error::DataFusionError;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
@@ -13,12 +14,13 @@ use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use futures::TryStreamExt;
-use testlake_lake::{Lake, Snapshot};
-use testlake_proto::{Page, Paging, Problem, ProblemKind};
+use testlake_lake::{Kind, Lake, Snapshot};
+use testlake_proto::{Filter, Page, Paging, Problem, ProblemKind, given};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::analyses::Books;
 use crate::files::STORE_URL;
 use crate::page::{self, Item, MAX_ANSWER_BYTES, Window};
 use crate::views;
@@ -42,27 +44,53 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
 /// Clones share their caches.
 #[derive(Clone)]
 pub struct Queries {
-    lake: Lake,
-    environment: Arc<RuntimeEnv>,
+    shared: Arc<Shared>,
     latest: Arc<Mutex<Option<Session>>>,
 }
 
-/// The lake at one version.
-#[derive(Clone)]
-pub(crate) struct Session {
+/// What outlasts a version of the lake.
+pub(crate) struct Shared {
     pub(crate) lake: Lake,
-    context: SessionContext,
-    snapshot: Arc<Snapshot>,
+    /// The only one that will be asked about.
+    pub(crate) project: Option<String>,
+    environment: Arc<RuntimeEnv>,
+    pub(crate) books: Mutex<Books>,
+}
+
+/// The lake at one version.
+pub(crate) struct Version {
+    pub(crate) queries: Arc<Shared>,
+    pub(crate) snapshot: Arc<Snapshot>,
+    pub(crate) has_open_attempts: bool,
+    context: OnceLock<SessionContext>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Session(pub(crate) Arc<Version>);
+
+impl std::ops::Deref for Session {
+    type Target = Version;
+
+    fn deref(&self) -> &Version {
+        &self.0
+    }
 }
 
 impl Queries {
     pub fn new(lake: Lake) -> Result<Self, Problem> {
+        Self::for_one_question(lake, &Filter::default())
+    }
+
+    /// It reads no more than this filter's question needs.
+    pub fn for_one_question(lake: Lake, filter: &Filter) -> Result<Self, Problem> {
         let environment = RuntimeEnvBuilder::new().with_memory_limit(MEMORY_BYTES, 1.0).build_arc().map_err(problem)?;
         environment.register_object_store(
             ObjectStoreUrl::parse(STORE_URL).map_err(problem)?.as_ref(),
             lake.store().objects().clone(),
         );
-        Ok(Self { lake, environment, latest: Arc::default() })
+        let shared =
+            Shared { lake, project: given(&filter.project).map(String::from), environment, books: Mutex::default() };
+        Ok(Self { shared: shared.into(), latest: Arc::default() })
     }
 
     /// Read-only SQL. Without a limit, every row.
@@ -110,35 +138,53 @@ impl Queries {
     }
 
     async fn session(&self) -> Result<Session, Problem> {
-        let snapshot = self.lake.snapshot().await?;
+        let snapshot = self.shared.lake.snapshot().await?;
         let mut latest = self.latest.lock().await;
-        if let Some(session) = latest.as_ref().filter(|session| Arc::ptr_eq(&session.snapshot, &snapshot)) {
-            return Ok(session.clone());
-        }
-        let config = SessionConfig::new()
-            .with_information_schema(true)
-            .with_default_catalog_and_schema(views::CATALOG, "public");
-        // DataFusion 55 moves a filter through a join by its columns' names, and so gives wrong rows where both sides
-        // share one (apache/datafusion#25296). Scans get their filters from the logical plan instead.
-        let mut rules = PhysicalOptimizer::new().rules;
-        rules.retain(|rule| !rule.name().starts_with("FilterPushdown"));
-        let state = SessionStateBuilder::new_with_default_features()
-            .with_config(config)
-            .with_runtime_env(self.environment.clone());
-        let context = SessionContext::new_with_state(state.with_physical_optimizer_rules(rules).build());
-        views::define(&context, &snapshot).await.map_err(problem)?;
-        Ok(latest.insert(Session { lake: self.lake.clone(), context, snapshot }).clone())
+        latest.take_if(|session| session.snapshot.commits() < snapshot.commits());
+        let new = || {
+            let has_open_attempts = snapshot.files().any(|file| file.kind == Kind::OpenAttempt);
+            Session(
+                Version { queries: self.shared.clone(), snapshot, has_open_attempts, context: OnceLock::new() }.into(),
+            )
+        };
+        Ok(latest.get_or_insert_with(new).clone())
     }
 }
 
 impl Session {
+    pub(crate) fn context(&self) -> &SessionContext {
+        self.0.context.get_or_init(|| {
+            let config = SessionConfig::new()
+                .with_information_schema(true)
+                .with_default_catalog_and_schema(views::CATALOG, views::SCHEMAS[0]);
+            // DataFusion 55 moves a filter through a join by its columns' names, and so gives wrong rows where both sides
+            // share one (apache/datafusion#25296). Scans get their filters from the logical plan instead.
+            let mut rules = PhysicalOptimizer::new().rules;
+            rules.retain(|rule| !rule.name().starts_with("FilterPushdown"));
+            let state = SessionStateBuilder::new_with_default_features()
+                .with_config(config)
+                .with_runtime_env(self.queries.environment.clone());
+            let context = SessionContext::new_with_state(state.with_physical_optimizer_rules(rules).build());
+            let catalog = MemoryCatalogProvider::new();
+            for name in views::SCHEMAS {
+                let schema = views::Schema { name, version: Arc::downgrade(&self.0), planned: Default::default() };
+                catalog.register_schema(name, Arc::new(schema)).expect("a catalogue in memory takes any schema");
+            }
+            context.register_catalog(views::CATALOG, Arc::new(catalog));
+            context
+        })
+    }
+
     async fn has_lost_files(&self) -> bool {
-        self.lake.snapshot().await.is_ok_and(|latest| !self.snapshot.files().all(|file| latest.holds(&file.path)))
+        self.queries.lake.snapshot().await.is_ok_and(|latest| {
+            latest.documents() != self.snapshot.documents()
+                || !self.snapshot.files().all(|file| latest.holds(&file.path))
+        })
     }
 
     pub(crate) async fn stream(&self, sql: &str) -> Result<SendableRecordBatchStream, Problem> {
         let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
-        self.context.sql_with_options(sql, read_only).await.map_err(problem)?.execute_stream().await.map_err(problem)
+        self.context().sql_with_options(sql, read_only).await.map_err(problem)?.execute_stream().await.map_err(problem)
     }
 
     pub(crate) async fn items(&self, sql: &str) -> Result<Vec<Item>, Problem> {
@@ -167,6 +213,7 @@ pub(crate) fn problem(error: DataFusionError) -> Problem {
     let cause = error.find_root();
     let message = cause.message();
     match cause {
+        DataFusionError::External(error) if let Some(problem) = error.downcast_ref::<Problem>() => problem.clone(),
         DataFusionError::ObjectStore(_) | DataFusionError::IoError(_) => {
             ProblemKind::Unavailable.because(format!("cannot read the lake: {message}"))
         }
@@ -183,7 +230,7 @@ pub(crate) fn problem(error: DataFusionError) -> Problem {
         }
         _ if message.contains("single SQL statement") => ProblemKind::BadInput.because("give one query at a time"),
         _ if message.starts_with("table '") => ProblemKind::BadInput
-            .because(format!("{message}; the views are runs, attempts, steps, captures and rejects")),
+            .because(format!("{message}; the views are {}", views::names(views::SCHEMAS[0]).join(", "))),
         DataFusionError::SQL(cause, _) => ProblemKind::BadInput.because(cause),
         _ => ProblemKind::BadInput.because(message),
     }

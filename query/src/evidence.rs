@@ -5,16 +5,18 @@ use std::collections::{BTreeSet, HashMap};
 use axum::body::Bytes;
 use serde_json::Value;
 use serde_json::value::to_raw_value;
-use testlake_proto::{Filter, Page, Problem, ProblemKind};
+use testlake_analysis::Analysis;
+use testlake_proto::{Blame, FAILED, Filter, Page, Problem, ProblemKind};
 
 use crate::conditions::{ATTEMPT_KEY, Conditions, all, literal, one_of};
 use crate::engine::{Queries, Session, internal};
-use crate::page::{self, Item, cell_text};
+use crate::page::{self, Item, Window, cell_text};
 
 pub(crate) const STEP_COLUMNS: &str = "step_index, parent_index, type, label, locator, input_type, value, url, status, reason, \
     started_at, duration_ms, error, attributes";
 const CAPTURE_COLUMNS: &str =
     "step_index, capture_kind, phase, name, media_type, size_bytes, digest, withheld, redactions, covered";
+const VERDICT_COLUMNS: [&str; 3] = ["verdict", "verdict_reason", "signature"];
 /// A longer list costs more to plan than it saves.
 const MAX_LISTED: usize = 1000;
 
@@ -70,6 +72,26 @@ pub(crate) async fn nest(session: &Session, mut page: Page, view: &str, conditio
     Ok(page)
 }
 
+/// Gives each attempt of one run its verdict, which is null unless it failed.
+pub(crate) async fn add_verdicts(session: &Session, mut page: Page, filter: &Filter) -> Result<Page, Problem> {
+    let (attempts, mut judged) = (page::parsed(&page)?, HashMap::new());
+    if attempts.iter().any(|attempt| attempt["status"] == FAILED) {
+        let verdicts = session.analysis(&Analysis::Verdicts(Blame::default()), filter, Window::ALL).await?;
+        judged.extend(page::parsed(&verdicts)?.into_iter().map(|failure| (key(&failure), failure)));
+    }
+    let with_verdict = |mut attempt: Item| {
+        let failure = judged.get(&key(&attempt)).filter(|_| attempt["status"] == FAILED);
+        attempt.extend(
+            VERDICT_COLUMNS
+                .map(|column| (column.into(), failure.map_or(Value::Null, |failure| failure[column].clone()))),
+        );
+        to_raw_value(&attempt).map_err(internal)
+    };
+    page.items = attempts.into_iter().map(with_verdict).collect::<Result<_, _>>()?;
+    page.columns.extend(VERDICT_COLUMNS.map(String::from));
+    Ok(page)
+}
+
 impl Queries {
     /// Its media type and its content.
     pub(crate) async fn capture(&self, digest: String, filter: &Filter) -> Result<(String, Bytes), Problem> {
@@ -81,7 +103,8 @@ impl Queries {
                 literal(&digest)
             );
             let row = session.items(&sql).await?.pop().ok_or_else(missing)?;
-            let content = session.lake.read_capture(page::text(&row, "project"), &digest).await?.ok_or_else(missing)?;
+            let content =
+                session.queries.lake.read_capture(page::text(&row, "project"), &digest).await?.ok_or_else(missing)?;
             Ok((page::text(&row, "media_type").to_owned(), content))
         })
         .await

@@ -145,6 +145,7 @@ async fn capture(session: &Session, project: &str, mut row: Item) -> Result<Capt
     if !capture.digest.is_empty() {
         let digest = std::mem::take(&mut capture.digest);
         let content = session
+            .queries
             .lake
             .read_capture(project, &digest)
             .await?

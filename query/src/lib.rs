@@ -2,18 +2,26 @@
 //!
 //! An answer is of one version of the lake, which includes every commit made before the question was asked.
 
+mod analyses;
+mod annotate;
 mod conditions;
 mod engine;
 mod evidence;
 mod export;
+mod facts;
 mod files;
+mod gate;
+mod locators;
 mod page;
 mod questions;
 mod routes;
 mod search;
 mod views;
 
+pub use annotate::{Annotate, Annotated, MAX_FILE_BYTES, Quarantine};
 pub use engine::Queries;
+pub use gate::{Gate, Outcome};
 pub use page::{cell_text, write_csv};
 pub use questions::Question;
 pub use routes::query_routes;
+pub use testlake_analysis::Analysis;

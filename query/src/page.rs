@@ -11,6 +11,7 @@ use futures::TryStreamExt;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
+use testlake_analysis::Table;
 use testlake_proto::{Page, Paging, Problem, ProblemKind};
 
 use crate::engine::{Session, internal, problem};
@@ -59,6 +60,19 @@ impl Window {
             if bytes > MAX_ANSWER_BYTES {
                 return Err(too_large());
             }
+        }
+        Ok(self.with_next(page))
+    }
+
+    pub(crate) fn of_table(self, table: &Table<'_>) -> Result<Page, Problem> {
+        let columns = table.columns.iter().map(|(name, _)| (*name).into()).collect();
+        let (mut page, mut bytes) = (Page { columns, total: table.rows, ..Page::default() }, 0);
+        for item in (self.skip..table.rows.min(self.skip + self.limit)).map(|row| table.row(row)) {
+            bytes += item.get().len();
+            if bytes > MAX_ANSWER_BYTES {
+                return Err(too_large());
+            }
+            page.items.push(item);
         }
         Ok(self.with_next(page))
     }

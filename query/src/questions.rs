@@ -1,12 +1,13 @@
 //! The lists that can be asked for, and the SQL behind each.
 
-use serde_json::Value;
-use testlake_proto::{Filter, Page, Paging, Problem, ProblemKind, Search};
+use serde_json::{Value, json};
+use testlake_analysis::Analysis;
+use testlake_proto::{Filter, Page, Paging, Problem, ProblemKind, Search, Show, Trend};
 
 use crate::conditions::{Conditions, all, literal};
 use crate::engine::{Queries, Session};
 use crate::page::{self, DEFAULT_LIMIT, Item, Window};
-use crate::{evidence, search};
+use crate::{evidence, locators, search};
 
 pub(crate) const ATTEMPT_COLUMNS: &str = "project, package, run_id, source, commit, branch, test_id, suite, test_name, variant, \
     story, condition, tags, parameters, retry, status, reason, started_at, duration_ms, error";
@@ -16,13 +17,8 @@ pub(crate) const NEWEST_FIRST: &str = "started_at DESC, run_id DESC, project, pa
 #[derive(Clone, Debug)]
 pub enum Question {
     Search(Search),
-    Flaky,
-    Coverage,
     Runs,
-    /// Every attempt of one test.
-    History {
-        test_id: String,
-    },
+    Analysis(Analysis),
     /// The attempts of one test in one run, with their steps and captures.
     Test {
         run_id: String,
@@ -31,16 +27,24 @@ pub enum Question {
 }
 
 impl Question {
-    /// The segments of its HTTP route.
-    pub fn route(&self) -> Vec<&str> {
-        match self {
-            Self::Search(_) => vec!["v1", "search"],
-            Self::Flaky => vec!["v1", "flaky"],
-            Self::Coverage => vec!["v1", "coverage"],
-            Self::Runs => vec!["v1", "runs"],
-            Self::History { test_id } => vec!["v1", "tests", test_id, "history"],
-            Self::Test { run_id, test_id } => vec!["v1", "runs", run_id, "tests", test_id],
-        }
+    /// The segments of its HTTP route, and its own query parameters.
+    pub fn route(&self) -> (Vec<&str>, Value) {
+        let (route, parameters) = match self {
+            Self::Search(search) => (vec!["search"], json!(search)),
+            Self::Runs => (vec!["runs"], json!({})),
+            Self::Test { run_id, test_id } => (vec!["runs", run_id, "tests", test_id], json!({})),
+            Self::Analysis(Analysis::Verdicts(blame)) => (vec!["verdicts"], json!(blame)),
+            Self::Analysis(Analysis::Flaky) => (vec!["flaky"], json!({})),
+            Self::Analysis(Analysis::Failures(blame)) => (vec!["failures"], json!(blame)),
+            Self::Analysis(Analysis::History(test, asked)) => (vec!["tests", test, "history"], json!(asked)),
+            Self::Analysis(Analysis::Trend(asked)) => (vec!["trend"], json!(asked)),
+            Self::Analysis(Analysis::Coverage(asked)) => (vec!["coverage"], json!(asked)),
+            Self::Analysis(Analysis::Quarantine) => (vec!["quarantine"], json!({})),
+            Self::Analysis(Analysis::Plan) => (vec!["plan"], json!({})),
+            Self::Analysis(Analysis::Aliases) => (vec!["aliases"], json!({})),
+            Self::Analysis(Analysis::Owners) => (vec!["owners"], json!({})),
+        };
+        ([vec!["v1"], route].concat(), parameters)
     }
 }
 
@@ -51,42 +55,35 @@ impl Queries {
         }
         let (conditions, window) = (Conditions::of(&filter)?, Window::of(paging, DEFAULT_LIMIT)?);
         self.answer(move |session| async move {
-            let summary = |sql: &str, order: &str| {
-                format!(
-                    "WITH chosen AS ({})\n{sql} AND {} ORDER BY {order}",
-                    conditions.attempts(),
-                    conditions.counts_status()
-                )
-            };
-            let of_test = |columns: &str, test_id: &str| {
-                format!(
-                    "SELECT {columns} FROM ({}) WHERE test_id = {} AND {}",
-                    conditions.attempts(),
-                    literal(test_id),
-                    conditions.has_status()
-                )
-            };
-            let sql = match &question {
-                Question::Search(asked) => return search::search(&session, asked, &conditions, window).await,
-                Question::Flaky => summary(
-                    include_str!("sql/flaky.sql"),
-                    "flakes DESC, flake_rate DESC, project, package, test_name, test_id, variant",
-                ),
-                Question::Coverage => summary(include_str!("sql/coverage.sql"), "project, package, story"),
-                Question::Runs => runs(&conditions),
-                Question::History { test_id } => {
-                    let page = window.top(&session, &of_test(ATTEMPT_COLUMNS, test_id), NEWEST_FIRST).await?;
-                    return known_test(&session, page, test_id).await;
+            match &question {
+                Question::Search(asked) => search::search(&session, asked, &conditions, window).await,
+                Question::Runs => window.cut(session.stream(&runs(&conditions)).await?).await,
+                Question::Analysis(Analysis::Trend(Trend { show: Show::Locators, .. })) => {
+                    let steps = all([&conditions.run, &conditions.time, &conditions.test, &conditions.step]);
+                    let locators = locators::of(&format!("steps WHERE {steps}"));
+                    window
+                        .cut(
+                            session
+                                .stream(&format!("SELECT * FROM ({locators}) ORDER BY {}", locators::WORST_FIRST))
+                                .await?,
+                        )
+                        .await
                 }
+                Question::Analysis(analysis) => session.analysis(analysis, &filter, window).await,
                 Question::Test { run_id, test_id } => {
                     one_run(&session, run_id, &filter).await?;
-                    let sql = format!("{} ORDER BY source, variant, retry, status", of_test("*", test_id));
+                    let sql = format!(
+                        "SELECT * FROM ({}) WHERE test_id = {} AND {} ORDER BY source, variant, retry, status",
+                        conditions.attempts(),
+                        literal(test_id),
+                        conditions.has_status()
+                    );
                     let page = known_test(&session, window.cut(session.stream(&sql).await?).await?, test_id).await?;
                     let page = evidence::nest(&session, page, "steps", "true").await?;
-                    return evidence::nest(&session, page, "captures", "true").await;
+                    let page = evidence::nest(&session, page, "captures", "true").await?;
+                    evidence::add_verdicts(&session, page, &filter).await
                 }
-            };
-            window.cut(session.stream(&sql).await?).await
+            }
         })
         .await
     }
@@ -100,6 +97,7 @@ impl Queries {
             let sql =
                 format!("SELECT {ATTEMPT_COLUMNS} FROM ({}) WHERE {}", conditions.attempts(), conditions.has_status());
             let tests = window.top(&session, &sql, "suite, test_name, test_id, variant, source, retry, status").await?;
+            let tests = evidence::add_verdicts(&session, tests, &filter).await?;
             run.insert("tests".into(), serde_json::to_value(tests).map_err(crate::engine::internal)?);
             Ok(run.into())
         })
@@ -136,12 +134,15 @@ async fn one_run(session: &Session, run_id: &str, filter: &Filter) -> Result<Ite
     };
     let mut found = session.items(&runs(&Conditions::of(&place)?)).await?;
     if found.len() > 1 {
-        let places: Vec<_> =
-            found.iter().map(|run| format!("{}/{}", page::text(run, "project"), page::text(run, "package"))).collect();
-        return Err(ProblemKind::Ambiguous
-            .because(format!("the run {run_id:?} is in {}; add project and package", places.join(", "))));
+        return Err(ambiguous(run_id, &found));
     }
     found.pop().ok_or_else(|| ProblemKind::NotFound.because(format!("there is no run {run_id:?}")))
+}
+
+pub(crate) fn ambiguous(run_id: &str, runs: &[Item]) -> Problem {
+    let places: Vec<_> =
+        runs.iter().map(|run| format!("{}/{}", page::text(run, "project"), page::text(run, "package"))).collect();
+    ProblemKind::Ambiguous.because(format!("the run {run_id:?} is in {}; add project and package", places.join(", ")))
 }
 
 async fn known_test(session: &Session, page: Page, test_id: &str) -> Result<Page, Problem> {

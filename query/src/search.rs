@@ -1,14 +1,16 @@
 //! Substring search over attempts and steps.
 
+use futures::{StreamExt, TryStreamExt, stream};
 use testlake_proto::{Page, Problem, Scope, Search};
 
-use crate::conditions::{ATTEMPT_KEY, Conditions, all, contains, same_attempt};
+use crate::conditions::{ATTEMPT_KEY, Conditions, all, contains, one_of, same_attempt};
 use crate::engine::Session;
 use crate::evidence::{self, STEP_COLUMNS};
-use crate::page::Window;
+use crate::page::{self, Item, Window};
 use crate::questions::{ATTEMPT_COLUMNS, NEWEST_FIRST};
 
 const ATTEMPT_TEXT: [&str; 8] = ["test_name", "suite", "story", "condition", "error", "stack", "stdout", "stderr"];
+const CONCURRENT_READS: usize = 16;
 const STEP_TEXT: [&str; 5] = ["label", "locator", "value", "url", "error"];
 
 pub(crate) async fn search(
@@ -31,10 +33,12 @@ pub(crate) async fn search(
     if text.is_empty() {
         return window.top(session, &format!("SELECT {ATTEMPT_COLUMNS} FROM {attempts}"), NEWEST_FIRST).await;
     }
+    let capture_matches = capture_matches(session, text, conditions).await?;
     let sql = format!(
         "SELECT {ATTEMPT_COLUMNS} FROM (
              SELECT attempt.*
-             FROM (SELECT DISTINCT {key} FROM steps WHERE {of_steps} AND {step_matches}) step
+             FROM (SELECT {key} FROM steps WHERE {of_steps} AND {step_matches}
+                   UNION SELECT {key} FROM captures WHERE {of_steps} AND {capture_matches}) step
              RIGHT JOIN (SELECT {ATTEMPT_COLUMNS}, {attempt_matches} AS is_hit FROM {attempts}) attempt ON {same}
              WHERE attempt.is_hit OR step.test_id IS NOT NULL)",
         key = ATTEMPT_KEY.join(", "),
@@ -42,5 +46,28 @@ pub(crate) async fn search(
         attempt_matches = contains(&ATTEMPT_TEXT, text),
         same = same_attempt("step", "attempt"),
     );
-    evidence::nest(session, window.top(session, &sql, NEWEST_FIRST).await?, "steps", &step_matches).await
+    let page = evidence::nest(session, window.top(session, &sql, NEWEST_FIRST).await?, "steps", &step_matches).await?;
+    evidence::nest(session, page, "captures", &capture_matches).await
+}
+
+/// A condition on captures. The text of a small one is in its row, and the others are read from the store.
+async fn capture_matches(session: &Session, text: &str, conditions: &Conditions) -> Result<String, Problem> {
+    let in_row = contains(&["name", "text"], text);
+    let large = format!(
+        "SELECT DISTINCT project, digest FROM captures
+         WHERE {} AND text IS NULL AND digest IS NOT NULL AND coalesce(capture_kind, '') NOT IN ('screenshot', 'video', 'trace')
+           AND coalesce(media_type, '') !~* '^(video/|audio/|image/(png|jpe?g|gif|webp))|zip|pdf'",
+        all([&conditions.run, &conditions.time, &conditions.test])
+    );
+    let (lake, folded) = (&session.queries.lake, &text.to_lowercase());
+    let read = |row: Item| async move {
+        let digest = page::text(&row, "digest");
+        let content = lake.read_capture(page::text(&row, "project"), digest).await?.unwrap_or_default();
+        let is_hit = str::from_utf8(&content).is_ok_and(|content| content.to_lowercase().contains(folded));
+        Ok::<_, Problem>(is_hit.then(|| digest.to_owned()))
+    };
+    let hits: Vec<_> =
+        stream::iter(session.items(&large).await?).map(read).buffer_unordered(CONCURRENT_READS).try_collect().await?;
+    let digests = || hits.iter().flatten().map(String::as_str);
+    Ok(if digests().next().is_some() { format!("({in_row} OR {})", one_of("digest", digests())) } else { in_row })
 }

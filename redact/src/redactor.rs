@@ -96,6 +96,13 @@ impl Redactor {
         self.memory = Memory::default();
     }
 
+    /// A name or a note that belongs to no run.
+    pub fn text(&mut self, project: &str, text: &str) -> String {
+        let (rules, mut text) = (self.rules.clone(), text.to_owned());
+        Masker::new(&mut self.clean, &Learned::default(), rules.of(project)).text(&mut text);
+        text
+    }
+
     /// `batch` must have been validated. The result can also hold revisions of the run's earlier fragments.
     pub fn redact(&mut self, batch: Batch) -> Redacted {
         let (mut run, rules) = (batch.run.unwrap_or_default(), self.rules.clone());

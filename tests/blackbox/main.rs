@@ -1,6 +1,7 @@
 //! The `testlake` binary, used as its users use it. Kafka here is librdkafka's mock cluster; `tests/full` has the real one.
 #![allow(clippy::unwrap_used, reason = "a helper's failure is its test's")]
 
+mod analyses;
 mod bad_input;
 mod demo;
 mod folders;

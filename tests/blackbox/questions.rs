@@ -51,15 +51,7 @@ fn history() -> Desk {
 fn flaky_needs_both_outcomes_on_the_same_code_and_system() {
     assert_eq!(
         history().list(&["flaky"], "test_name runs failures flakes flake_rate"),
-        ["retried|3|2|2|0.6667", "rerun|2|1|1|0.5"]
-    );
-}
-
-#[test]
-fn coverage_goes_by_each_tests_latest_run() {
-    assert_eq!(
-        history().list(&["coverage"], "package story state tests"),
-        ["cart|S1|unverified|2", "cart|S2|failing|1", "cart|S3|unverified|1", "cart|S4|gap|1", "till|S1|failing|1"]
+        ["rerun|2|1|1|0.5", "retried|3|2|2|0.6667"]
     );
 }
 
@@ -110,10 +102,12 @@ fn each_filter_means_the_same_in_each_list() {
     let server = desk.listen(&["serve"]);
     let filters = "project=p package=k branch=dev variant=webkit run_id=old status=FAILED domain=pay.shop condition_prefix=tc- story_ref=S1 step_type=click tag=smoke until=2026-05-02";
     for filter in filters.split(' ') {
-        for list in ["search", "runs"] {
+        for list in ["search", "runs", "verdicts"] {
             assert_eq!(cells(&server.json(&format!("/v1/{list}?{filter}")), "run_id"), ["old"], "{list} {filter}");
         }
         assert_eq!(cells(&server.json(&format!("/v1/coverage?{filter}")), "story"), ["S1"], "{filter}");
+        assert_eq!(cells(&server.json(&format!("/v1/trend?{filter}")), "package"), ["k"], "{filter}");
+        assert_eq!(cells(&server.json(&format!("/v1/failures?{filter}")), "example_run_id"), ["old"], "{filter}");
         assert_eq!(server.json(&format!("/v1/flaky?{filter}"))["total"], 0);
     }
     assert_eq!(desk.list(&["runs", "--since", "2026-05-02T02:00:00+02:00"], "run_id"), ["new"]);
@@ -208,4 +202,28 @@ fn a_plain_join_finds_steps_that_have_no_source_or_variant() {
     let query =
         "SELECT count(*) FROM attempts JOIN steps USING (project, package, run_id, source, test_id, variant, retry)";
     assert_eq!(Desk::holding("n.ndjson", lines([signed_in("r")])).rows(query), ["2"]);
+}
+
+#[test]
+fn search_looks_inside_small_and_large_text_captures() {
+    let attempt = |name: &str, text: String| json!({"test": {"name": name}, "result": {"status": "passed"}, "captures": [{"kind": "console", "name": "out.log", "text": text}]});
+    let attempts = [
+        attempt("small", "a NÉEDLE_1".into()),
+        attempt("large", "hay ".repeat(50_000) + "Néedle_1"),
+        attempt("none", "néedle-1".into()),
+    ];
+    let desk = Desk::holding("n.ndjson", lines([json!({"run": {"id": "r"}, "attempts": attempts})]));
+    assert_eq!(desk.list(&["search", "-q", "néedle_"], "test_name"), ["large", "small"]);
+    says(&desk.ok(&["search", "-q", "néedle_", "--verbose"]), &["out.log"]);
+}
+
+#[test]
+fn detail_opens_a_hit_of_the_last_search_with_all_its_steps() {
+    let desk = searchable();
+    says(&desk.fails(2, &["detail", "1"]), &["testlake search"]);
+    says(&desk.ok(&["search", "--query", "100"]), &["\n1 ", "\n2 "]);
+    says(&desk.ok(&["detail", "2"]), &["one", "Look", "Press Ünïcode", "it's 100%", "verdict         new"]);
+    says(&desk.fails(2, &["detail", "3"]), &["hits 1 to 2"]);
+    desk.ok(&["search", "-q", "100", "--cursor", "1"]);
+    assert_eq!(desk.list(&["detail", "2"], "run_id"), ["old"]);
 }

@@ -7,7 +7,7 @@ use std::io::{self, Cursor};
 use testlake_ingest::{Importer, Labels, Limits, Surroundings, gateway_routes};
 use testlake_lake::Metrics;
 use testlake_proto::{Filter, Paging, Problem, ProblemKind, Search, Timestamp};
-use testlake_query::{Queries, Question, query_routes};
+use testlake_query::{Analysis, Queries, Question, query_routes};
 
 use crate::place::Place;
 use crate::print::{self, Format};
@@ -49,11 +49,17 @@ impl Demo {
         let search = Question::Search(Search { query: "ECONNREFUSED".into(), ..Search::default() });
         let questions = [
             ("Where did this error appear?", "search -q ECONNREFUSED", search, 5),
-            ("Which tests are flaky?", "flaky", Question::Flaky, 8),
+            (
+                "Whose fault are the latest failures?",
+                "verdicts",
+                Question::Analysis(Analysis::Verdicts(Default::default())),
+                5,
+            ),
+            ("Which tests are flaky?", "flaky", Question::Analysis(Analysis::Flaky), 8),
             (
                 "Which stories are failing, pass but are unverified by a review, or are a gap with no test that ran?",
                 "coverage",
-                Question::Coverage,
+                Question::Analysis(Analysis::Coverage(Default::default())),
                 0,
             ),
         ];

@@ -3,6 +3,7 @@
 //! Files are rewritten a few at a time, each commit with the seals that keep the old rows out. A purge that is
 //! interrupted is finished by running it again.
 
+mod documents;
 mod runs;
 mod value;
 
@@ -68,9 +69,9 @@ impl Lake {
     /// With `is_rehearsal` it only counts.
     pub async fn purge(&self, target: Target, extent: Extent, is_rehearsal: bool) -> Result<Purged, LakeError> {
         let mut editor = match target {
-            Target::Runs => Editor::Runs(RunPurge::prepare(self, extent).await?),
+            Target::Runs => Editor::Runs(RunPurge::prepare(self, extent.clone()).await?),
             Target::Value { eraser, reads_all_images } => {
-                Editor::Value(ValuePurge::new(*eraser, extent, reads_all_images, is_rehearsal).into())
+                Editor::Value(ValuePurge::new(*eraser, extent.clone(), reads_all_images, is_rehearsal).into())
             }
         };
         let (mut examined, mut released, mut runs, mut rows) =
@@ -106,6 +107,7 @@ impl Lake {
                 rows += edit.rows;
             }
         }
+        rows += self.purge_documents(&mut editor, &extent, is_rehearsal).await?;
         let mut purged = Purged { runs: runs.len(), rows, captures: released.len(), unread_images: 0 };
         match &mut editor {
             Editor::Value(value) => {
@@ -149,6 +151,7 @@ impl Lake {
     /// needs any more.
     async fn sweep_purged(&self, mut released: BTreeSet<Address>) -> Result<(), LakeError> {
         self.sweep_at_once(&log::TABLE_FOLDER.into()).await?;
+        self.sweep_at_once(&crate::documents::FOLDER.into()).await?;
         released.extend(self.noted_captures().await?);
         self.release_captures(released.clone(), i64::MAX).await?;
         self.settle_abandoned(&released).await

@@ -28,7 +28,7 @@ enum Content {
 }
 
 pub(super) struct ValuePurge {
-    eraser: Eraser,
+    pub(super) eraser: Eraser,
     extent: Extent,
     reads_all_images: bool,
     is_rehearsal: bool,

@@ -131,7 +131,7 @@ impl Lake {
     async fn unused_files(&self, folder: &Path, chosen: impl Fn(&ObjectMeta) -> bool) -> Result<Vec<Path>, LakeError> {
         let (listed, now_ms) = (self.store.list(folder).await?, self.store.now_ms());
         let is_finished = |object: &ObjectMeta| {
-            object.location.extension() == Some("parquet")
+            matches!(object.location.extension(), Some("parquet" | "json"))
                 || (is_staged(&object.location) && now_ms - modified_ms(object) > STAGED_FOR_MS)
         };
         let (snapshot, log) = (self.snapshot().await?, log::folder());

@@ -1,0 +1,157 @@
+//! The common filters, put to a ledger. They choose what is shown; only `until` also limits what a verdict knows.
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use testlake_proto::{FAILED, Filter, PASSED, Problem, Timestamp, given};
+
+use crate::catalogue::Status;
+use crate::ledger::{Block, Failure, Mark};
+use crate::verdicts::{Past, Verdicts};
+use crate::{Attempt, Ledger, Origin, Subject, Text};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct AttemptKey {
+    /// Project, package, run, source, test and variant.
+    pub place: [Text; 6],
+    pub retry: u32,
+}
+
+pub struct Choice<'a> {
+    pub(crate) ledger: &'a Ledger,
+    pub(crate) filter: &'a Filter,
+    pub(crate) since: i64,
+    pub(crate) until: i64,
+    pub(crate) status: Option<Status>,
+    /// For each of these, `None` takes all.
+    origins: Option<Vec<bool>>,
+    subjects: Option<Vec<bool>>,
+    with_steps: Option<HashSet<AttemptKey>>,
+    verdicts: OnceCell<Arc<Verdicts>>,
+}
+
+impl<'a> Choice<'a> {
+    /// `with_steps` are the attempts that the filters on steps choose, if there are such filters.
+    pub fn new(ledger: &'a Ledger, filter: &'a Filter, with_steps: Option<Vec<AttemptKey>>) -> Result<Self, Problem> {
+        let catalogue = &ledger.catalogue;
+        let is = |text: Text, wanted: &Option<String>| given(wanted).is_none_or(|wanted| wanted == &catalogue[text]);
+        let of_runs = [&filter.project, &filter.package, &filter.run_id, &filter.commit, &filter.branch];
+        let takes_origin = |origin: &Origin| {
+            [origin.project, origin.package, origin.run_id, origin.commit, origin.branch]
+                .into_iter()
+                .zip(of_runs)
+                .all(|(text, wanted)| is(text, wanted))
+        };
+        let tag = given(&filter.tag).map(|tag| tag.trim_start_matches('@'));
+        let takes_subject = |subject: &Subject| {
+            is(subject.variant, &filter.variant)
+                && is(subject.story, &filter.story_ref)
+                && has_prefix(&catalogue[subject.condition], filter)
+                && tag.is_none_or(|tag| {
+                    catalogue[subject.tags].lines().any(|own| own.strip_prefix('@').unwrap_or(own) == tag)
+                })
+        };
+        let is_any = |filters: &[&Option<String>]| filters.iter().any(|filter| given(filter).is_some());
+        let of_tests = [&filter.variant, &filter.story_ref, &filter.condition_prefix, &filter.tag];
+        let [since, until] = filter.window()?;
+        let status = |word| match word {
+            PASSED => Status::Passed,
+            FAILED => Status::Failed,
+            _ => Status::Skipped,
+        };
+        Ok(Self {
+            ledger,
+            filter,
+            since: since.map_or(i64::MIN, Timestamp::micros),
+            until: until.map_or(i64::MAX, Timestamp::micros),
+            status: filter.known_status()?.map(status),
+            origins: is_any(&of_runs).then(|| catalogue.origins.iter().map(takes_origin).collect()),
+            subjects: is_any(&of_tests).then(|| catalogue.subjects.iter().map(takes_subject).collect()),
+            with_steps: with_steps.map(HashSet::from_iter),
+            verdicts: OnceCell::new(),
+        })
+    }
+
+    pub(crate) fn past(&self) -> Past<'a> {
+        Past { ledger: self.ledger, until: self.until }
+    }
+
+    /// The end of the window, or now if that is sooner.
+    pub(crate) fn end(&self) -> i64 {
+        self.until.min(Timestamp::now().micros())
+    }
+
+    pub(crate) fn takes_failures(&self) -> bool {
+        self.status.is_none_or(|status| status == Status::Failed)
+    }
+
+    /// By all filters but the status.
+    pub(crate) fn takes(&self, attempt: &Attempt) -> bool {
+        (self.since..self.until).contains(&attempt.started_at)
+            && self.origins.as_ref().is_none_or(|origins| origins[attempt.origin.index()])
+            && self.subjects.as_ref().is_none_or(|subjects| subjects[attempt.subject.index()])
+            && self.with_steps.as_ref().is_none_or(|keys| keys.contains(&self.ledger.key(attempt)))
+    }
+
+    fn is_by_time_alone(&self) -> bool {
+        self.origins.is_none() && self.subjects.is_none() && self.with_steps.is_none()
+    }
+
+    pub(crate) fn takes_mark(&self, mark: Mark) -> bool {
+        let run = self.ledger.run(mark.run);
+        // Runs are few, and fit the processor's cache.
+        let is_inside = run.started_at >= self.since && run.last_started_at < self.until;
+        let is_outside = run.last_started_at < self.since || run.started_at >= self.until;
+        !is_outside && ((is_inside && self.is_by_time_alone()) || self.takes(self.ledger.attempt(mark)))
+    }
+
+    /// Whether it takes all of a block, or none. `None` when each attempt must be asked about.
+    pub(crate) fn takes_block(&self, block: &Block) -> Option<bool> {
+        if block.last_at < self.since
+            || block.first_at >= self.until
+            || self.origins.as_ref().is_some_and(|origins| !origins[block.origin.index()])
+        {
+            return Some(false);
+        }
+        (block.first_at >= self.since
+            && block.last_at < self.until
+            && self.subjects.is_none()
+            && self.with_steps.is_none())
+        .then_some(true)
+    }
+
+    pub(crate) fn history(&self, case: u32) -> Cow<'a, [Mark]> {
+        let all = self.ledger.history(case);
+        if self.is_by_time_alone() && (self.since, self.until) == (i64::MIN, i64::MAX) {
+            return all.into();
+        }
+        all.iter().copied().filter(|mark| self.takes_mark(*mark)).collect()
+    }
+
+    /// Oldest first, each with its number.
+    pub(crate) fn failures(&self) -> impl Iterator<Item = (usize, &'a Failure)> {
+        let known = self.past().failures();
+        let recent = known.iter().enumerate().skip(known.partition_point(|failure| failure.started_at < self.since));
+        recent.filter(|(_, failure)| {
+            self.is_by_time_alone() || self.takes(&self.ledger.attempts[failure.attempt as usize])
+        })
+    }
+
+    /// For the failures that it takes, at least.
+    pub(crate) fn verdicts(&self) -> Arc<Verdicts> {
+        self.verdicts
+            .get_or_init(|| self.past().verdicts(|| self.failures().map(|(_, failure)| failure.case).collect()))
+            .clone()
+    }
+
+    /// For a row that sums up attempts, given its counts by status.
+    pub(crate) fn takes_counts(&self, counts: [u64; 3]) -> bool {
+        self.status.is_none_or(|status| counts[status as usize] > 0)
+    }
+}
+
+pub(crate) fn has_prefix(condition: &str, filter: &Filter) -> bool {
+    given(&filter.condition_prefix).is_none_or(|prefix| condition.to_lowercase().starts_with(&prefix.to_lowercase()))
+}

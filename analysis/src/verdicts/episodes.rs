@@ -1,0 +1,215 @@
+//! Judging the failures of one test and variant by its own history, which is first collapsed to one result for each commit.
+
+use foldhash::HashMap;
+
+use super::{Judgement, Past, Rule, Verdicts, passing_run};
+use crate::Text;
+use crate::ledger::{DAY_MICROS, Ledger, Mark, Signature, by_run};
+
+/// With fewer earlier commits, a verdict says that it has little to go by.
+const SHORT_HISTORY: usize = 2;
+/// Fewer failing commits in a row can always be chance.
+const MIN_STREAK: usize = 3;
+const STREAK_CHANCE: f64 = 0.002;
+/// A branch may have been cut from, or merged into, a failure this close in time.
+const RELATED: i64 = DAY_MICROS;
+const NEVER: i64 = i64::MAX;
+
+/// The results on one branch and commit.
+struct Commit {
+    /// The first run.
+    run: u32,
+    passed_in: Option<u32>,
+    failures: Vec<usize>,
+}
+
+/// One signature failing on one branch, with no pass between.
+struct Episode {
+    signature: Signature,
+    branch: Option<Text>,
+    first_run: u32,
+    start: i64,
+    /// When the branch passed again.
+    end: i64,
+    earlier_commits: usize,
+    last_pass: Option<u32>,
+    /// The failures of each commit.
+    commits: Vec<Vec<usize>>,
+    /// Where its signature is flaky: the verdict on it, which is [`Rule::StoppedPassing`] for too long a streak.
+    as_flake: Option<Judgement>,
+}
+
+impl Episode {
+    fn is_flake(&self) -> bool {
+        self.as_flake.is_some_and(|judgement| judgement.rule != Rule::StoppedPassing)
+    }
+
+    /// The first of the default branch's episodes, which are in order, that was under way between its start and `time`.
+    fn parents<'a>(&self, on_default: &'a [Self], time: i64) -> impl Iterator<Item = &'a Self> {
+        let from = if self.branch.is_some() {
+            on_default.partition_point(|other| other.end <= self.start)
+        } else {
+            on_default.len()
+        };
+        on_default[from..].iter().take_while(move |other| other.start <= time)
+    }
+
+    fn is_unrelated_to(&self, other: &Self) -> bool {
+        let is_blank = self.signature == Signature { symptom: Default::default(), place: Text::default() };
+        match (self.branch, other.branch) {
+            (None, None) => self.first_run != other.first_run,
+            (one, another) => one != another && !is_blank && (self.start - other.start).abs() > RELATED,
+        }
+    }
+}
+
+/// Those that are judged already are outages.
+pub(super) fn judge(past: Past<'_>, case: u32, verdicts: &mut Verdicts) {
+    let (ledger, history) = (past.ledger, past.history(case));
+    let mut proofs = HashMap::default();
+    let commits = collapse(past, &history, &mut proofs, verdicts);
+    let mut episodes = episodes(ledger, &commits);
+    let passes = commits.iter().filter(|commit| commit.passed_in.is_some()).count();
+    let default_commits = commits.iter().filter(|commit| ledger.run(commit.run).branch.is_none()).count();
+    let has_never_passed = default_commits >= 2 && !history.iter().any(|mark| mark.is_pass());
+
+    for (signature, same) in &mut episodes {
+        find_flakes(same, proofs.get(signature).copied(), passes);
+    }
+    let is_flaky = !proofs.is_empty() || episodes.values().flatten().any(Episode::is_flake);
+    for same in episodes.values() {
+        let on_default = &same[..same.partition_point(|episode| episode.branch.is_none())];
+        for (episode, (number, failures)) in
+            same.iter().flat_map(|episode| std::iter::repeat(episode).zip(episode.commits.iter().enumerate()))
+        {
+            let time = ledger.run(ledger.failures[failures[0]].run).started_at;
+            let by = |rule: Rule, witness: Option<u32>, count: usize| Judgement { rule, witness, count };
+            let is_default = episode.branch.is_none();
+            let judgement =
+                match (episode.parents(on_default, time).find(|parent| !parent.is_flake()), episode.as_flake) {
+                    _ if is_default && has_never_passed => {
+                        by(Rule::NeverPassed, Some(episode.first_run), default_commits)
+                    }
+                    (Some(parent), _) => by(Rule::FailingOnDefault, Some(parent.first_run), parent.commits.len()),
+                    (_, Some(flake)) if episode.is_flake() => flake,
+                    _ if is_default && number > 0 => {
+                        by(Rule::FailingOnDefault, Some(episode.first_run), episode.commits.len())
+                    }
+                    (_, Some(streak)) => streak,
+                    _ if is_flaky => by(Rule::UnfamiliarError, episode.last_pass, episode.earlier_commits),
+                    _ if episode.earlier_commits < SHORT_HISTORY => {
+                        by(Rule::HistoryTooShort, episode.last_pass, episode.earlier_commits)
+                    }
+                    _ if is_default => by(Rule::FirstFailure, episode.last_pass, episode.earlier_commits),
+                    _ => by(Rule::OnlyOnBranch, episode.last_pass, episode.earlier_commits),
+                };
+            failures.iter().for_each(|failure| verdicts[*failure] = Some(judgement));
+        }
+    }
+}
+
+/// Judges the failures that a pass on the same code proves flaky, and notes for each such signature a run that had it.
+fn collapse(
+    past: Past<'_>,
+    history: &[Mark],
+    proofs: &mut HashMap<Signature, u32>,
+    verdicts: &mut Verdicts,
+) -> Vec<Commit> {
+    let (ledger, passed) = (past.ledger, past.passed_revisions(history));
+    let (mut commits, mut places) = (Vec::<Commit>::with_capacity(history.len()), HashMap::default());
+    for tries in by_run(history) {
+        let (number, run) = (tries[0].run, ledger.run(tries[0].run));
+        let (passed_in, mut hard) = (passing_run(&passed, run.revision), Vec::new());
+        for (position, mark) in tries.iter().enumerate() {
+            let Some(failure) = mark.failure().filter(|failure| verdicts[*failure].is_none()) else { continue };
+            let mut retries = tries[position + 1..].iter().take_while(|later| ledger.is_same_source(**later, *mark));
+            let proof = if retries.any(|later| later.is_pass()) {
+                Some((Rule::PassedOnRetry, number))
+            } else {
+                passed_in.map(|run| (Rule::PassedOnCommit, run))
+            };
+            let Some((rule, witness)) = proof else {
+                hard.push(failure);
+                continue;
+            };
+            verdicts[failure] = Some(Judgement { rule, witness: Some(witness), count: 1 });
+            proofs.insert(ledger.failures[failure].signature, number);
+        }
+        if !hard.is_empty() || tries.iter().any(|mark| mark.is_pass()) {
+            let place = *places.entry((run.branch, run.revision)).or_insert(commits.len());
+            commits.extend((place == commits.len()).then_some(Commit { run: number, passed_in, failures: Vec::new() }));
+            commits[place].failures.append(&mut hard);
+        }
+    }
+    commits
+}
+
+/// For each signature: the default branch's first, and each branch's in order.
+fn episodes(ledger: &Ledger, commits: &[Commit]) -> HashMap<Signature, Vec<Episode>> {
+    let (mut episodes, mut last_pass) = (Vec::<Episode>::new(), None);
+    let mut under_way = HashMap::<Option<Text>, HashMap<Signature, usize>>::default();
+    for (earlier_commits, commit) in commits.iter().enumerate() {
+        let (branch, start) = (ledger.run(commit.run).branch, ledger.run(commit.run).started_at);
+        if commit.passed_in.is_some() {
+            last_pass = commit.passed_in;
+            under_way.remove(&branch).into_iter().flatten().for_each(|(_, episode)| episodes[episode].end = start);
+        }
+        let mut by_signature = HashMap::<Signature, Vec<usize>>::default();
+        commit
+            .failures
+            .iter()
+            .for_each(|failure| by_signature.entry(ledger.failures[*failure].signature).or_default().push(*failure));
+        for (signature, failures) in by_signature {
+            let episode = *under_way.entry(branch).or_default().entry(signature).or_insert_with(|| {
+                let (first_run, commits) = (ledger.failures[failures[0]].run, Vec::new());
+                episodes.push(Episode {
+                    signature,
+                    branch,
+                    first_run,
+                    start,
+                    end: NEVER,
+                    earlier_commits,
+                    last_pass,
+                    commits,
+                    as_flake: None,
+                });
+                episodes.len() - 1
+            });
+            episodes[episode].commits.push(failures);
+        }
+    }
+    episodes.sort_by_key(|episode| episode.branch.is_some());
+    let mut by_signature = HashMap::<Signature, Vec<Episode>>::default();
+    episodes.into_iter().for_each(|episode| by_signature.entry(episode.signature).or_default().push(episode));
+    by_signature
+}
+
+/// Without proof, a signature is flaky when it healed after one commit, and was also brief at an unrelated time.
+fn find_flakes(same: &mut [Episode], proof: Option<u32>, passes: usize) {
+    let on_default = &same[..same.partition_point(|episode| episode.branch.is_none())];
+    let is_own: Vec<bool> =
+        same.iter().map(|episode| episode.parents(on_default, episode.start).next().is_none()).collect();
+    let own = || same.iter().zip(&is_own).filter(|(_, is_own)| **is_own).map(|(episode, _)| episode);
+    let brief = || own().filter(|episode| episode.commits.len() < MIN_STREAK);
+    let mut healed = brief().filter(|episode| episode.commits.len() == 1 && episode.end != NEVER);
+    let (rule, witnesses) = match proof {
+        Some(run) => (Rule::KnownFlake, [run; 2]),
+        None => match healed.find_map(|one| {
+            brief().find(|other| one.is_unrelated_to(other)).map(|other| [one.first_run, other.first_run])
+        }) {
+            Some(runs) => (Rule::ComesAndGoes, runs),
+            None => return,
+        },
+    };
+    let (count, failing_commits) = (own().count(), own().map(|episode| episode.commits.len()).sum::<usize>());
+    for (episode, is_own) in same.iter_mut().zip(is_own) {
+        let streak = episode.commits.len();
+        let others = (failing_commits - if is_own { streak } else { 0 }) as f64;
+        let usual_rate = (others + 0.5) / (others + passes as f64 + 1.0);
+        episode.as_flake = Some(if streak >= MIN_STREAK && usual_rate.powf(streak as f64) < STREAK_CHANCE {
+            Judgement { rule: Rule::StoppedPassing, witness: episode.last_pass, count: streak }
+        } else {
+            Judgement { rule, witness: Some(witnesses[usize::from(witnesses[0] == episode.first_run)]), count }
+        });
+    }
+}

@@ -1,0 +1,162 @@
+//! The analyses, as pages and as SQL views.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use arrow::json::ReaderBuilder;
+use async_trait::async_trait;
+use datafusion::catalog::TableProvider;
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::error::DataFusionError;
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use futures::TryStreamExt;
+use testlake_analysis::{Analysis, Choice, ColumnType, Facts, Ledger, Table};
+use testlake_proto::{Blame, Coverage, Filter, Grain, Page, Problem, Show, Timestamp, Trend};
+
+use crate::conditions::{ATTEMPT_KEY, Conditions};
+use crate::engine::{Session, internal, problem};
+use crate::facts::{self, Reader};
+use crate::page::Window;
+
+const BATCH_ROWS: usize = 8192;
+
+/// The latest ledger, and what it was read by.
+#[derive(Default)]
+pub(crate) struct Books {
+    reader: Reader,
+    latest: Option<(Moment, Arc<Ledger>)>,
+}
+
+/// The lake's version, and the minute where time alone can interrupt an attempt.
+type Moment = (u64, i64);
+
+impl Session {
+    async fn ledger(&self, books: &mut Books) -> Result<Arc<Ledger>, Problem> {
+        let has_open_attempts = self.has_open_attempts;
+        let moment = (self.snapshot.commits(), if has_open_attempts { Timestamp::now().seconds / 60 } else { 0 });
+        // A later version includes every commit made before the question too.
+        books.latest.take_if(|(known, _)| *known < moment);
+        if let Some((_, ledger)) = &books.latest {
+            return Ok(ledger.clone());
+        }
+        let mut interrupted = Vec::new();
+        if has_open_attempts {
+            let columns: Vec<String> = facts::attempt_columns().iter().map(|column| format!("\"{column}\"")).collect();
+            let rows = self.stream(&format!("SELECT {} FROM stored.interrupted_attempts", columns.join(", "))).await?;
+            interrupted = rows.try_collect().await.map_err(problem)?;
+        }
+        let project = self.queries.project.as_deref();
+        let ledger = Arc::new(books.reader.ledger(&self.queries.lake, &self.snapshot, project, &interrupted).await?);
+        Ok(books.latest.insert((moment, ledger)).1.clone())
+    }
+
+    pub(crate) async fn analyse<T>(
+        &self,
+        filter: &Filter,
+        work: impl FnOnce(&Choice<'_>) -> Result<T, Problem>,
+    ) -> Result<T, Problem> {
+        let (conditions, mut with_steps) = (Conditions::of(filter)?, None::<Vec<RecordBatch>>);
+        if !conditions.step.is_empty() {
+            let sql = format!("SELECT {} FROM ({})", ATTEMPT_KEY.join(", "), conditions.attempts());
+            with_steps = Some(self.stream(&sql).await?.try_collect().await.map_err(problem)?);
+        }
+        let mut books = self.queries.books.lock().await;
+        let ledger = self.ledger(&mut books).await?;
+        let keys =
+            with_steps.map(|batches| batches.iter().map(|rows| books.reader.keys(rows)).collect::<Result<Vec<_>, _>>());
+        drop(books);
+        work(&Choice::new(&ledger, filter, keys.transpose()?.map(|keys| keys.concat()))?)
+    }
+
+    pub(crate) async fn analysis(&self, analysis: &Analysis, filter: &Filter, window: Window) -> Result<Page, Problem> {
+        self.analyse(filter, |choice| window.of_table(&analysis.table(choice)?)).await
+    }
+}
+
+pub(crate) fn views() -> [(&'static str, Analysis); 10] {
+    let trend = |show: Show| Analysis::Trend(Trend { show, ..Trend::default() });
+    [
+        ("verdicts", Analysis::Verdicts(Blame::default())),
+        ("flaky", Analysis::Flaky),
+        ("failures", Analysis::Failures(Blame::default())),
+        ("trend", trend(Show::Rates)),
+        ("slower_tests", trend(Show::Slower)),
+        ("stopped_tests", trend(Show::Stopped)),
+        ("coverage", Analysis::Coverage(Coverage::default())),
+        ("condition_coverage", Analysis::Coverage(Coverage { by: Grain::Condition, ..Coverage::default() })),
+        ("quarantine", Analysis::Quarantine),
+        ("aliases", Analysis::Aliases),
+    ]
+}
+
+pub(crate) struct View {
+    session: Session,
+    analysis: Analysis,
+    schema: SchemaRef,
+}
+
+impl std::fmt::Debug for View {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.analysis.fmt(out)
+    }
+}
+
+impl View {
+    pub(crate) fn new(session: Session, analysis: Analysis) -> Result<Self, Problem> {
+        let (empty, filter) = (Ledger::new(Facts::default()), Filter::default());
+        let field = |(name, column_type)| {
+            let data_type = match column_type {
+                ColumnType::Text => DataType::Utf8,
+                ColumnType::Texts => DataType::new_list(DataType::Utf8, true),
+                ColumnType::Integer => DataType::Int64,
+                ColumnType::Float => DataType::Float64,
+                ColumnType::Flag => DataType::Boolean,
+                ColumnType::Time => DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into())),
+                ColumnType::Day => DataType::Date32,
+            };
+            Field::new(name, data_type, true)
+        };
+        let fields: Vec<Field> =
+            analysis.table(&Choice::new(&empty, &filter, None)?)?.columns.into_iter().map(field).collect();
+        Ok(Self { session, analysis, schema: Schema::new(fields).into() })
+    }
+
+    fn batches(&self, table: &Table<'_>) -> Result<Vec<RecordBatch>, Problem> {
+        let mut decoder =
+            ReaderBuilder::new(self.schema.clone()).with_batch_size(BATCH_ROWS).build_decoder().map_err(internal)?;
+        let mut batches = Vec::new();
+        for row in 0..table.rows {
+            decoder.decode(table.row(row).get().as_bytes()).map_err(internal)?;
+            if (row + 1) % BATCH_ROWS == 0 || row + 1 == table.rows {
+                batches.extend(decoder.flush().map_err(internal)?);
+            }
+        }
+        Ok(batches)
+    }
+}
+
+#[async_trait]
+impl TableProvider for View {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::View
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn datafusion::catalog::Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+        let batches =
+            self.session.analyse(&Filter::default(), |choice| self.batches(&self.analysis.table(choice)?)).await;
+        let batches = batches.map_err(|problem| DataFusionError::External(problem.into()))?;
+        Ok(MemorySourceConfig::try_new_exec(&[batches], self.schema(), projection.cloned())?)
+    }
+}
