@@ -4,8 +4,7 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::sync::Arc;
 
-use foldhash::HashSet;
-use testlake_proto::{FAILED, Filter, PASSED, Problem, Timestamp, given};
+use testlake_proto::{FAILED, Filter, PASSED, Problem, TextTest, Timestamp};
 
 use crate::catalogue::Status;
 use crate::ledger::{Block, Failure, Mark};
@@ -19,6 +18,9 @@ pub struct AttemptKey {
     pub retry: u32,
 }
 
+/// It is given an attempt's key.
+pub type HasSteps = dyn Fn([&str; 6], u32) -> bool;
+
 pub struct Choice<'a> {
     pub(crate) ledger: &'a Ledger,
     pub(crate) filter: &'a Filter,
@@ -28,33 +30,51 @@ pub struct Choice<'a> {
     /// For each of these, `None` takes all.
     origins: Option<Vec<bool>>,
     subjects: Option<Vec<bool>>,
-    with_steps: Option<HashSet<AttemptKey>>,
+    has_steps: Option<&'a HasSteps>,
     verdicts: OnceCell<Arc<Verdicts>>,
 }
 
 impl<'a> Choice<'a> {
-    /// `with_steps` are the attempts that the filters on steps choose, if there are such filters.
-    pub fn new(ledger: &'a Ledger, filter: &'a Filter, with_steps: Option<Vec<AttemptKey>>) -> Result<Self, Problem> {
-        let catalogue = &ledger.catalogue;
-        let is = |text: Text, wanted: &Option<String>| given(wanted).is_none_or(|wanted| wanted == &catalogue[text]);
-        let of_runs = [&filter.project, &filter.package, &filter.run_id, &filter.commit, &filter.branch];
+    /// `has_steps` tells whether an attempt meets the filters on steps, if there are any.
+    pub fn new(ledger: &'a Ledger, filter: &'a Filter, has_steps: Option<&'a HasSteps>) -> Result<Self, Problem> {
+        Self::with(ledger, filter, filter.of_tests(), has_steps)
+    }
+
+    /// A plan can put a test in a story that it does not name itself.
+    pub(crate) fn of_any_story(&self) -> Result<Self, Problem> {
+        Self::with(
+            self.ledger,
+            self.filter,
+            self.filter.of_tests().into_iter().filter(|(column, _)| *column != "story").collect(),
+            self.has_steps,
+        )
+    }
+
+    fn with(
+        ledger: &'a Ledger,
+        filter: &'a Filter,
+        of_tests: Vec<(&str, TextTest)>,
+        has_steps: Option<&'a HasSteps>,
+    ) -> Result<Self, Problem> {
+        let (catalogue, of_runs) = (&ledger.catalogue, filter.of_runs());
         let takes_origin = |origin: &Origin| {
-            [origin.project, origin.package, origin.run_id, origin.commit, origin.branch]
-                .into_iter()
-                .zip(of_runs)
-                .all(|(text, wanted)| is(text, wanted))
+            let text = |column: &str| match column {
+                "project" => origin.project,
+                "package" => origin.package,
+                "run_id" => origin.run_id,
+                "commit" => origin.commit,
+                _ => origin.branch,
+            };
+            of_runs.iter().all(|(column, test)| test.takes(&catalogue[text(column)]))
         };
-        let tag = given(&filter.tag).map(|tag| tag.trim_start_matches('@'));
         let takes_subject = |subject: &Subject| {
-            is(subject.variant, &filter.variant)
-                && is(subject.story, &filter.story_ref)
-                && has_prefix(&catalogue[subject.condition], filter)
-                && tag.is_none_or(|tag| {
-                    catalogue[subject.tags].lines().any(|own| own.strip_prefix('@').unwrap_or(own) == tag)
-                })
+            of_tests.iter().all(|(column, test)| match *column {
+                "variant" => test.takes(&catalogue[subject.variant]),
+                "story" => test.takes(&catalogue[subject.story]),
+                "condition" => test.takes(&catalogue[subject.condition]),
+                _ => catalogue[subject.tags].lines().any(|tag| test.takes(tag)),
+            })
         };
-        let is_any = |filters: &[&Option<String>]| filters.iter().any(|filter| given(filter).is_some());
-        let of_tests = [&filter.variant, &filter.story_ref, &filter.condition_prefix, &filter.tag];
         let [since, until] = filter.window()?;
         let status = |word| match word {
             PASSED => Status::Passed,
@@ -67,9 +87,9 @@ impl<'a> Choice<'a> {
             since: since.map_or(i64::MIN, Timestamp::micros),
             until: until.map_or(i64::MAX, Timestamp::micros),
             status: filter.known_status()?.map(status),
-            origins: is_any(&of_runs).then(|| catalogue.origins.iter().map(takes_origin).collect()),
-            subjects: is_any(&of_tests).then(|| catalogue.subjects.iter().map(takes_subject).collect()),
-            with_steps: with_steps.map(HashSet::from_iter),
+            origins: (!of_runs.is_empty()).then(|| catalogue.origins.iter().map(takes_origin).collect()),
+            subjects: (!of_tests.is_empty()).then(|| catalogue.subjects.iter().map(takes_subject).collect()),
+            has_steps,
             verdicts: OnceCell::new(),
         })
     }
@@ -92,11 +112,13 @@ impl<'a> Choice<'a> {
         (self.since..self.until).contains(&attempt.started_at)
             && self.origins.as_ref().is_none_or(|origins| origins[attempt.origin.index()])
             && self.subjects.as_ref().is_none_or(|subjects| subjects[attempt.subject.index()])
-            && self.with_steps.as_ref().is_none_or(|keys| keys.contains(&self.ledger.key(attempt)))
+            && self.has_steps.is_none_or(|has_steps| {
+                has_steps(self.ledger.key(attempt).place.map(|text| &self.ledger.catalogue[text]), attempt.retry)
+            })
     }
 
     fn is_by_time_alone(&self) -> bool {
-        self.origins.is_none() && self.subjects.is_none() && self.with_steps.is_none()
+        self.origins.is_none() && self.subjects.is_none() && self.has_steps.is_none()
     }
 
     pub(crate) fn takes_mark(&self, mark: Mark) -> bool {
@@ -118,7 +140,7 @@ impl<'a> Choice<'a> {
         (block.first_at >= self.since
             && block.last_at < self.until
             && self.subjects.is_none()
-            && self.with_steps.is_none())
+            && self.has_steps.is_none())
         .then_some(true)
     }
 
@@ -150,8 +172,4 @@ impl<'a> Choice<'a> {
     pub(crate) fn takes_counts(&self, counts: [u64; 3]) -> bool {
         self.status.is_none_or(|status| counts[status as usize] > 0)
     }
-}
-
-pub(crate) fn has_prefix(condition: &str, filter: &Filter) -> bool {
-    given(&filter.condition_prefix).is_none_or(|prefix| condition.to_lowercase().starts_with(&prefix.to_lowercase()))
 }

@@ -1,15 +1,12 @@
 //! The Parquet files of the table, written and read a batch at a time.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use arrow::array::{AsArray, BooleanArray, RecordBatch, StringArray};
-use arrow::compute::kernels::cmp;
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use bytes::Bytes;
 use chrono::{DateTime, Days};
 use object_store::path::Path;
-use parquet::arrow::arrow_reader::{ArrowPredicateFn, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowFilter};
+use parquet::arrow::arrow_reader::{ArrowPredicateFn, ArrowReaderMetadata, ParquetRecordBatchReaderBuilder, RowFilter};
 use parquet::arrow::{ArrowWriter, ProjectionMask};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
@@ -23,10 +20,12 @@ use crate::keys::{self, Scope};
 use crate::log::{self, Add};
 use crate::seals::Seals;
 use crate::tags::{Tags, project_tag};
-use crate::{DataFile, Kind, Lake, LakeError, Store};
+use crate::{DataFile, Kind, LakeError, Store};
 
 /// The columns that queries prune by. Free text stays out of footers.
 const WITH_STATISTICS: [&str; 6] = ["project", "package", "run_id", "test_id", "status", "started_at"];
+/// A question about one attempt reads one row group.
+const MAX_GROUP_ROWS: usize = 32 << 10;
 const BATCH_ROWS: usize = 8192;
 
 pub(crate) fn path_of(add: &Add) -> Path {
@@ -74,14 +73,15 @@ impl Draft {
     pub(crate) fn new(kind: Kind, day: i32) -> Result<Self, LakeError> {
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::ZSTD(ZstdLevel::default()))
-            .set_max_row_group_row_count(Some(256 << 10))
+            .set_max_row_group_row_count(Some(MAX_GROUP_ROWS))
             .set_statistics_enabled(EnabledStatistics::None)
             .set_column_dictionary_enabled("started_at".into(), false)
             .set_column_encoding("started_at".into(), Encoding::DELTA_BINARY_PACKED);
         for column in WITH_STATISTICS {
             properties = properties.set_column_statistics_enabled(column.into(), EnabledStatistics::Chunk);
         }
-        let parquet = ArrowWriter::try_new(Vec::new(), kind.schema(), Some(properties.build()));
+        let parquet =
+            ArrowWriter::try_new(Vec::new(), kind.schema(), Some(properties.set_offset_index_disabled(true).build()));
         Ok(Self { kind, day, parquet: parquet.map_err(LakeError::encoding)?, contents: Contents::default() })
     }
 
@@ -123,7 +123,8 @@ impl Draft {
 }
 
 /// A file's bytes, as they were written.
-pub struct Fetched {
+#[derive(Clone)]
+pub(crate) struct Fetched {
     path: Path,
     kind: Kind,
     content: Bytes,
@@ -138,16 +139,32 @@ impl Fetched {
         Ok(Self { path: file.path.clone(), kind: file.kind, content })
     }
 
+    /// No batch lies across two row groups, and each says whether it ends one.
+    pub(crate) fn by_group(&self) -> Result<Batches<(RecordBatch, bool)>, LakeError> {
+        let (fetched, metadata) = (self.clone(), self.metadata()?);
+        let group = move |(number, mut left): (usize, i64)| {
+            let reader =
+                Reader::new_with_metadata(fetched.content.clone(), metadata.clone()).with_row_groups(vec![number]);
+            fetched.read(reader, None).unwrap_or_else(|error| Box::new(std::iter::once(Err(error)))).map(move |rows| {
+                let rows = rows?;
+                left -= rows.num_rows() as i64;
+                Ok((rows, left == 0))
+            })
+        };
+        let sizes: Vec<i64> = self.metadata()?.metadata().row_groups().iter().map(|group| group.num_rows()).collect();
+        Ok(Box::new(sizes.into_iter().enumerate().flat_map(group)))
+    }
+
     pub(crate) fn all(&self) -> Result<Batches, LakeError> {
-        self.read(self.open(ArrowReaderOptions::new())?, None)
+        self.read(self.open()?, None)
     }
 
     pub(crate) fn columns(&self, columns: &[&str]) -> Result<Batches, LakeError> {
-        self.read(self.open(ArrowReaderOptions::new())?, Some(columns))
+        self.read(self.open()?, Some(columns))
     }
 
     pub(crate) fn columns_in(&self, columns: &[&str], scopes: &BTreeSet<Scope>) -> Result<Batches, LakeError> {
-        let (reader, kind, scopes) = (self.open(ArrowReaderOptions::new())?, self.kind, scopes.clone());
+        let (reader, kind, scopes) = (self.open()?, self.kind, scopes.clone());
         let in_scope = ArrowPredicateFn::new(mask(&reader, &["run_id", "source"]), move |rows| {
             let mut chosen = vec![false; rows.num_rows()];
             for stretch in keys::stretches(kind, &rows) {
@@ -158,27 +175,13 @@ impl Fetched {
         self.read(reader.with_row_filter(RowFilter::new(vec![Box::new(in_scope)])), Some(columns))
     }
 
-    /// With each text column as a dictionary, and only the rows that have `status`.
-    pub fn coded(&self, columns: &[&str], status: Option<&'static str>) -> Result<Batches, LakeError> {
-        let coded = |field: &Arc<Field>| match field.data_type() {
-            DataType::Utf8 => Field::new_dictionary(field.name(), DataType::Int32, DataType::Utf8, true).into(),
-            _ => field.clone(),
-        };
-        let schema =
-            Schema::new(self.open(ArrowReaderOptions::new())?.schema().fields().iter().map(coded).collect::<Vec<_>>());
-        let mut reader = self.open(ArrowReaderOptions::new().with_schema(schema.into()))?;
-        if let Some(status) = status {
-            let has_status = ArrowPredicateFn::new(mask(&reader, &["status"]), move |rows| {
-                cmp::eq(rows.column(0), &StringArray::new_scalar(status))
-            });
-            reader = reader.with_row_filter(RowFilter::new(vec![Box::new(has_status)]));
-        }
-        self.read(reader, Some(columns))
+    fn metadata(&self) -> Result<ArrowReaderMetadata, LakeError> {
+        ArrowReaderMetadata::load(&self.content, Default::default())
+            .map_err(|cause| LakeError::damaged(&self.path, cause))
     }
 
-    fn open(&self, options: ArrowReaderOptions) -> Result<Reader, LakeError> {
-        Reader::try_new_with_options(self.content.clone(), options)
-            .map_err(|cause| LakeError::damaged(&self.path, cause))
+    fn open(&self) -> Result<Reader, LakeError> {
+        Ok(Reader::new_with_metadata(self.content.clone(), self.metadata()?))
     }
 
     fn read(&self, reader: Reader, columns: Option<&[&str]>) -> Result<Batches, LakeError> {
@@ -192,16 +195,10 @@ impl Fetched {
     }
 }
 
-impl Lake {
-    pub async fn fetch(&self, file: &DataFile) -> Result<Fetched, LakeError> {
-        Fetched::from(&self.store, file).await
-    }
-}
-
 type Reader = ParquetRecordBatchReaderBuilder<Bytes>;
 
 fn mask(reader: &Reader, columns: &[&str]) -> ProjectionMask {
     ProjectionMask::columns(reader.parquet_schema(), columns.iter().copied())
 }
 
-pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch, LakeError>> + Send>;
+pub(crate) type Batches<T = RecordBatch> = Box<dyn Iterator<Item = Result<T, LakeError>> + Send>;

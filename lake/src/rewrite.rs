@@ -11,9 +11,9 @@ use crate::{DataFile, Lake, LakeError};
 pub(crate) struct Rewrite {
     file: Arc<DataFile>,
     fetched: Fetched,
-    batches: Batches,
-    /// The batch that was given out last, or what replaces it.
-    current: Option<RecordBatch>,
+    batches: Batches<(RecordBatch, bool)>,
+    /// The batch that was given out last, or what replaces it, and whether it ends a row group.
+    current: Option<(RecordBatch, bool)>,
     passed: usize,
     draft: Option<Draft>,
 }
@@ -21,33 +21,33 @@ pub(crate) struct Rewrite {
 impl Rewrite {
     pub(crate) async fn of(lake: &Lake, file: &Arc<DataFile>) -> Result<Self, LakeError> {
         let fetched = Fetched::from(&lake.store, file).await?;
-        Ok(Self { file: file.clone(), batches: fetched.all()?, fetched, current: None, passed: 0, draft: None })
+        Ok(Self { file: file.clone(), batches: fetched.by_group()?, fetched, current: None, passed: 0, draft: None })
     }
 
     pub(crate) fn next_batch(&mut self) -> Result<Option<RecordBatch>, LakeError> {
-        if let Some(rows) = self.current.take() {
+        if let Some(batch) = self.current.take() {
             self.passed += 1;
-            self.draft.iter_mut().try_for_each(|draft| draft.add(&rows))?;
+            self.draft.iter_mut().try_for_each(|draft| copy(draft, &batch))?;
         }
         self.current = self.batches.next().transpose()?;
-        Ok(self.current.clone())
+        Ok(self.current.as_ref().map(|(rows, _)| rows.clone()))
     }
 
     /// Puts `rows` in the place of the batch that was given out last.
     pub(crate) fn replace(&mut self, rows: RecordBatch) -> Result<(), LakeError> {
         if self.draft.is_none() {
             let mut draft = Draft::after(&[&self.file])?;
-            self.fetched.all()?.take(self.passed).try_for_each(|rows| draft.add(&rows?))?;
+            self.fetched.by_group()?.take(self.passed).try_for_each(|batch| copy(&mut draft, &batch?))?;
             self.draft = Some(draft);
         }
-        self.current = Some(rows);
+        self.current = self.current.take().map(|(_, ends_group)| (rows, ends_group));
         Ok(())
     }
 
     /// Leaves the `doomed` rows out of that batch, and releases their captures.
     pub(crate) fn remove(&mut self, doomed: &[bool], change: &mut Change) -> Result<(), LakeError> {
         match &self.current {
-            Some(rows) if doomed.contains(&true) => self.replace(change.without(self.file.kind, rows, doomed)?),
+            Some((rows, _)) if doomed.contains(&true) => self.replace(change.without(self.file.kind, rows, doomed)?),
             _ => Ok(()),
         }
     }
@@ -57,4 +57,9 @@ impl Rewrite {
         change.removes.extend(self.draft.is_some().then_some(self.file));
         change.write(lake, self.draft).await
     }
+}
+
+fn copy(draft: &mut Draft, (rows, ends_group): &(RecordBatch, bool)) -> Result<(), LakeError> {
+    draft.add(rows)?;
+    if *ends_group { draft.end_row_group() } else { Ok(()) }
 }

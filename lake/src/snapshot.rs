@@ -6,6 +6,7 @@ use std::sync::Arc;
 use chrono::NaiveDate;
 use object_store::path::Path;
 
+use crate::clock::DAY_MS;
 use crate::log::{self, Action, Add, Txn};
 use crate::tags::{Tags, project_tag};
 use crate::{Kind, LakeError, documents};
@@ -64,6 +65,12 @@ impl DataFile {
     /// From 1970.
     pub(crate) fn day_number(&self) -> i32 {
         (self.day - chrono::DateTime::UNIX_EPOCH.date_naive()).num_days() as i32
+    }
+
+    /// Of its day, in microseconds.
+    pub fn times(&self) -> std::ops::Range<i64> {
+        let start = |day: i32| i64::from(day) * DAY_MS * 1000;
+        start(self.day_number())..start(self.day_number() + 1)
     }
 
     /// 0 where the log does not say.
@@ -145,6 +152,14 @@ impl Snapshot {
         self.files.extend(added.into_iter().map(|file| (file.path.clone(), Arc::new(file))));
         self.commits = version + 1;
         Ok(())
+    }
+
+    /// Takes over the entries that `earlier` has too, since readers know a file by its entry.
+    pub(crate) fn continuing(mut self, earlier: &Self) -> Self {
+        for (path, file) in &mut self.files {
+            *file = earlier.files.get(path).filter(|known| known.add.tags == file.add.tags).unwrap_or(file).clone();
+        }
+        self
     }
 
     /// The actions that give this snapshot from nothing.

@@ -107,6 +107,10 @@ impl Store {
         self.unless_absent(async { self.objects.get(path).await?.bytes().await }.await)
     }
 
+    pub(crate) async fn read_range(&self, path: &Path, range: std::ops::Range<u64>) -> Result<Bytes, LakeError> {
+        self.unless_absent(self.objects.get_range(path, range).await)?.ok_or_else(|| LakeError::Missing(path.clone()))
+    }
+
     pub(crate) async fn head(&self, path: &Path) -> Result<Option<ObjectMeta>, LakeError> {
         self.unless_absent(self.objects.head(path).await)
     }

@@ -96,7 +96,7 @@ impl Lake {
         }
         let mut view = self.view.lock().await;
         if let Some(snapshot) = newer.filter(|newer| newer.commits > view.snapshot.commits) {
-            view.snapshot = snapshot.into();
+            view.snapshot = snapshot.continuing(&view.snapshot).into();
         }
         view.listed_commits = view.listed_commits.max(listing.commits);
         view.leased_at = Some(asked_at);

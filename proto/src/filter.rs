@@ -38,7 +38,7 @@ pub struct Filter {
     /// The condition starts with this text, in any letter case
     #[arg(long, env = "TESTLAKE_CONDITION_PREFIX")]
     pub condition_prefix: Option<String>,
-    /// Only this story
+    /// Only this story, in any letter case
     #[arg(long, env = "TESTLAKE_STORY_REF")]
     pub story_ref: Option<String>,
     /// A step has this type

@@ -6,16 +6,20 @@
 mod filter;
 mod identity;
 mod json;
+mod needle;
 mod options;
 mod problem;
+mod text_test;
 mod time;
 mod validate;
 
 pub use filter::{Filter, Page, Paging, Scope, Search, age, given};
 pub use identity::{DERIVED_SOURCE, content_digest, is_digest, test_id};
 pub use json::json_cause;
+pub use needle::{Needle, fold_into, folded};
 pub use options::{Blame, By, Coverage, Grain, History, Per, Show, Trend, Verdict};
 pub use problem::{Problem, ProblemKind, with_causes};
+pub use text_test::TextTest;
 pub use time::Timestamp;
 pub use validate::{BatchError, DEFAULT_NAME, FAILED, PASSED, RUNNING, SKIPPED};
 

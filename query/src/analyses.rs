@@ -11,14 +11,14 @@ use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use futures::TryStreamExt;
-use testlake_analysis::{Analysis, Choice, ColumnType, Facts, Ledger, Table};
-use testlake_proto::{Blame, Coverage, Filter, Grain, Page, Problem, Show, Timestamp, Trend};
+use testlake_analysis::{Analysis, Choice, ColumnType, Facts, HasSteps, Ledger, Table};
+use testlake_proto::{Blame, Coverage, Filter, Grain, Page, Problem, Show, Trend};
 
-use crate::conditions::{ATTEMPT_KEY, Conditions};
-use crate::engine::{Session, internal, problem};
-use crate::facts::{self, Reader};
+use crate::engine::{Session, internal};
+use crate::facts::Reader;
 use crate::page::Window;
+use crate::scan::key_hash;
+use crate::search;
 
 const BATCH_ROWS: usize = 8192;
 
@@ -33,22 +33,14 @@ pub(crate) struct Books {
 type Moment = (u64, i64);
 
 impl Session {
-    async fn ledger(&self, books: &mut Books) -> Result<Arc<Ledger>, Problem> {
-        let has_open_attempts = self.has_open_attempts;
-        let moment = (self.snapshot.commits(), if has_open_attempts { Timestamp::now().seconds / 60 } else { 0 });
+    async fn ledger(&self) -> Result<Arc<Ledger>, Problem> {
+        let (mut books, moment) = (self.queries.books.lock().await, (self.snapshot.commits(), self.minute()));
         // A later version includes every commit made before the question too.
         books.latest.take_if(|(known, _)| *known < moment);
         if let Some((_, ledger)) = &books.latest {
             return Ok(ledger.clone());
         }
-        let mut interrupted = Vec::new();
-        if has_open_attempts {
-            let columns: Vec<String> = facts::attempt_columns().iter().map(|column| format!("\"{column}\"")).collect();
-            let rows = self.stream(&format!("SELECT {} FROM stored.interrupted_attempts", columns.join(", "))).await?;
-            interrupted = rows.try_collect().await.map_err(problem)?;
-        }
-        let project = self.queries.project.as_deref();
-        let ledger = Arc::new(books.reader.ledger(&self.queries.lake, &self.snapshot, project, &interrupted).await?);
+        let ledger = Arc::new(books.reader.ledger(self).await?);
         Ok(books.latest.insert((moment, ledger)).1.clone())
     }
 
@@ -57,17 +49,11 @@ impl Session {
         filter: &Filter,
         work: impl FnOnce(&Choice<'_>) -> Result<T, Problem>,
     ) -> Result<T, Problem> {
-        let (conditions, mut with_steps) = (Conditions::of(filter)?, None::<Vec<RecordBatch>>);
-        if !conditions.step.is_empty() {
-            let sql = format!("SELECT {} FROM ({})", ATTEMPT_KEY.join(", "), conditions.attempts());
-            with_steps = Some(self.stream(&sql).await?.try_collect().await.map_err(problem)?);
-        }
-        let mut books = self.queries.books.lock().await;
-        let ledger = self.ledger(&mut books).await?;
-        let keys =
-            with_steps.map(|batches| batches.iter().map(|rows| books.reader.keys(rows)).collect::<Result<Vec<_>, _>>());
-        drop(books);
-        work(&Choice::new(&ledger, filter, keys.transpose()?.map(|keys| keys.concat()))?)
+        let (required, ledger) = (search::with_steps(self, filter).await?, self.ledger().await?);
+        let has_steps = (!required.is_empty()).then(|| -> Box<HasSteps> {
+            Box::new(move |place, retry| required.iter().all(|keys| keys.contains(&key_hash(place, retry))))
+        });
+        work(&Choice::new(&ledger, filter, has_steps.as_deref())?)
     }
 
     pub(crate) async fn analysis(&self, analysis: &Analysis, filter: &Filter, window: Window) -> Result<Page, Problem> {

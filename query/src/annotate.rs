@@ -180,7 +180,7 @@ fn quarantine(test_id: String, Quarantine { variant, reason, expires, .. }: Quar
     if expires_at <= added_at || expires_at > added_at.plus_ms(3653.0 * 86_400_000.0) {
         return Err(bad(format!("expires: {expires:?} is past, or over ten years ahead")));
     } else if reason.trim().is_empty() || reason.len() > MAX_REASON_BYTES {
-        return Err(bad(format!("give a reason of up to {MAX_REASON_BYTES} bytes")));
+        return Err(bad(format!("give a `reason` (--reason), of up to {MAX_REASON_BYTES} bytes")));
     }
     Ok(Box::new(move |annotations, mask| {
         release(annotations, &test_id, |entry| entry.variant == variant);

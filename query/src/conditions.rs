@@ -17,12 +17,6 @@ fn plain(text: &str) -> String {
     text.replace('\\', "\\\\").replace('%', "\\%").replace('_', "\\_")
 }
 
-/// Whether any of the columns holds the text, in any letter case.
-pub(crate) fn contains(columns: &[&str], text: &str) -> String {
-    let pattern = literal(&format!("%{}%", plain(text)));
-    format!("({})", columns.iter().map(|column| format!("{column} ILIKE {pattern}")).collect::<Vec<_>>().join(" OR "))
-}
-
 pub(crate) fn same_attempt(one: &str, other: &str) -> String {
     ATTEMPT_KEY.map(|column| format!("{one}.{column} = {other}.{column}")).join(" AND ")
 }
@@ -59,7 +53,7 @@ impl Conditions {
         let tag = given(&filter.tag).map(|tag| tag.trim_start_matches('@'));
         let test = [
             equals(("variant", &filter.variant)),
-            equals(("story", &filter.story_ref)),
+            given(&filter.story_ref).map(|story| format!("story ILIKE {}", literal(&plain(story)))),
             given(&filter.condition_prefix)
                 .map(|prefix| format!("condition ILIKE {}", literal(&format!("{}%", plain(prefix))))),
             tag.map(|tag| {
@@ -67,7 +61,7 @@ impl Conditions {
             }),
         ];
         let step = [
-            given(&filter.domain).map(|domain| contains(&["url"], domain)),
+            given(&filter.domain).map(|domain| format!("url ILIKE {}", literal(&format!("%{}%", plain(domain))))),
             given(&filter.step_type).map(|kind| format!("type ILIKE {}", literal(&plain(kind)))),
         ];
         let bound = |(time, comparison): (Option<Timestamp>, &str)| {

@@ -17,12 +17,14 @@ use futures::TryStreamExt;
 use testlake_lake::{Kind, Lake, Snapshot};
 use testlake_proto::{Filter, Page, Paging, Problem, ProblemKind, given};
 use tokio::runtime::{Builder, Runtime};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, RwLock};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::analyses::Books;
 use crate::files::STORE_URL;
 use crate::page::{self, Item, MAX_ANSWER_BYTES, Window};
+use crate::scan::Footers;
+use crate::search::Index;
 use crate::views;
 
 /// Past it, sorts and groupings spill to temporary files.
@@ -55,6 +57,9 @@ pub(crate) struct Shared {
     pub(crate) project: Option<String>,
     environment: Arc<RuntimeEnv>,
     pub(crate) books: Mutex<Books>,
+    pub(crate) footers: Footers,
+    /// It pays only from the second search on.
+    pub(crate) index: Option<RwLock<Index>>,
 }
 
 /// The lake at one version.
@@ -62,6 +67,8 @@ pub(crate) struct Version {
     pub(crate) queries: Arc<Shared>,
     pub(crate) snapshot: Arc<Snapshot>,
     pub(crate) has_open_attempts: bool,
+    /// With the minute that they are of.
+    pub(crate) interrupted: Mutex<(i64, Vec<RecordBatch>)>,
     context: OnceLock<SessionContext>,
 }
 
@@ -78,18 +85,21 @@ impl std::ops::Deref for Session {
 
 impl Queries {
     pub fn new(lake: Lake) -> Result<Self, Problem> {
-        Self::for_one_question(lake, &Filter::default())
+        Self::with(lake, None, Some(RwLock::default()))
     }
 
     /// It reads no more than this filter's question needs.
     pub fn for_one_question(lake: Lake, filter: &Filter) -> Result<Self, Problem> {
+        Self::with(lake, given(&filter.project).map(String::from), None)
+    }
+
+    fn with(lake: Lake, project: Option<String>, index: Option<RwLock<Index>>) -> Result<Self, Problem> {
         let environment = RuntimeEnvBuilder::new().with_memory_limit(MEMORY_BYTES, 1.0).build_arc().map_err(problem)?;
         environment.register_object_store(
             ObjectStoreUrl::parse(STORE_URL).map_err(problem)?.as_ref(),
             lake.store().objects().clone(),
         );
-        let shared =
-            Shared { lake, project: given(&filter.project).map(String::from), environment, books: Mutex::default() };
+        let shared = Shared { lake, project, environment, books: Mutex::default(), footers: Footers::default(), index };
         Ok(Self { shared: shared.into(), latest: Arc::default() })
     }
 
@@ -142,9 +152,17 @@ impl Queries {
         let mut latest = self.latest.lock().await;
         latest.take_if(|session| session.snapshot.commits() < snapshot.commits());
         let new = || {
+            self.shared.footers.keep_only(&snapshot);
             let has_open_attempts = snapshot.files().any(|file| file.kind == Kind::OpenAttempt);
             Session(
-                Version { queries: self.shared.clone(), snapshot, has_open_attempts, context: OnceLock::new() }.into(),
+                Version {
+                    queries: self.shared.clone(),
+                    snapshot,
+                    has_open_attempts,
+                    interrupted: Mutex::default(),
+                    context: OnceLock::new(),
+                }
+                .into(),
             )
         };
         Ok(latest.get_or_insert_with(new).clone())
@@ -189,10 +207,7 @@ impl Session {
 
     pub(crate) async fn items(&self, sql: &str) -> Result<Vec<Item>, Problem> {
         let batches: Vec<RecordBatch> = self.stream(sql).await?.try_collect().await.map_err(problem)?;
-        batches.iter().try_fold(Vec::new(), |mut items, batch| {
-            items.append(&mut page::as_json(batch)?);
-            Ok(items)
-        })
+        page::items(&batches)
     }
 
     async fn users_query(&self, sql: &str) -> Result<SendableRecordBatchStream, Problem> {

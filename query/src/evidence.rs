@@ -1,24 +1,47 @@
-//! The steps and captures of attempts that are already chosen.
+//! The steps, captures and verdicts of attempts that are already chosen.
 
 use std::collections::{BTreeSet, HashMap};
 
 use axum::body::Bytes;
 use serde_json::Value;
 use serde_json::value::to_raw_value;
-use testlake_analysis::Analysis;
-use testlake_proto::{Blame, FAILED, Filter, Page, Problem, ProblemKind};
+use testlake_lake::Kind;
+use testlake_proto::{FAILED, Filter, Page, Problem, ProblemKind, TextTest};
 
-use crate::conditions::{ATTEMPT_KEY, Conditions, all, literal, one_of};
+use crate::conditions::ATTEMPT_KEY;
 use crate::engine::{Queries, Session, internal};
-use crate::page::{self, Item, Window, cell_text};
+use crate::page::{self, Item, cell_text};
+use crate::scan::Sieve;
 
-pub(crate) const STEP_COLUMNS: &str = "step_index, parent_index, type, label, locator, input_type, value, url, status, reason, \
-    started_at, duration_ms, error, attributes";
-const CAPTURE_COLUMNS: &str =
-    "step_index, capture_kind, phase, name, media_type, size_bytes, digest, withheld, redactions, covered";
+pub(crate) const STEP_COLUMNS: [&str; 14] = [
+    "step_index",
+    "parent_index",
+    "type",
+    "label",
+    "locator",
+    "input_type",
+    "value",
+    "url",
+    "status",
+    "reason",
+    "started_at",
+    "duration_ms",
+    "error",
+    "attributes",
+];
+const CAPTURE_COLUMNS: [&str; 10] = [
+    "step_index",
+    "capture_kind",
+    "phase",
+    "name",
+    "media_type",
+    "size_bytes",
+    "digest",
+    "withheld",
+    "redactions",
+    "covered",
+];
 const VERDICT_COLUMNS: [&str; 3] = ["verdict", "verdict_reason", "signature"];
-/// A longer list costs more to plan than it saves.
-const MAX_LISTED: usize = 1000;
 
 pub(crate) type Key = [String; 7];
 
@@ -26,83 +49,121 @@ pub(crate) fn key(row: &Item) -> Key {
     ATTEMPT_KEY.map(|column| row.get(column).map(cell_text).unwrap_or_default())
 }
 
-/// The rows of `steps` or `captures` that meet `condition`, in order, for these attempts and perhaps others.
+/// The steps or captures that pass one of the sieves, in order, for these attempts and perhaps others.
 pub(crate) async fn of(
     session: &Session,
     attempts: &[Item],
-    view: &str,
-    condition: &str,
+    kind: Kind,
+    sieves: Vec<Sieve>,
 ) -> Result<HashMap<Key, Vec<Item>>, Problem> {
     let mut grouped: HashMap<Key, Vec<Item>> = HashMap::new();
-    if attempts.is_empty() {
-        return Ok(grouped);
+    let listed = |column: &'static str| {
+        let mut values: BTreeSet<String> =
+            attempts.iter().map(|attempt| page::text(attempt, column).to_owned()).collect();
+        (
+            column,
+            if values.len() == 1 {
+                TextTest::Is(values.pop_first().unwrap_or_default())
+            } else {
+                TextTest::OneOf(values.into())
+            },
+        )
+    };
+    let columns = [&ATTEMPT_KEY[..], if kind == Kind::Step { &STEP_COLUMNS } else { &CAPTURE_COLUMNS }].concat();
+    for mut sieve in sieves.into_iter().filter(|_| !attempts.is_empty()) {
+        sieve.tests.splice(..0, ["run_id", "test_id", "project", "package"].map(listed));
+        let earlier = std::mem::take(&mut grouped);
+        for rows in session.select(kind, sieve, &columns).await? {
+            for mut row in page::as_json::<Item>(&rows)? {
+                let key = key(&row);
+                row.retain(|column, _| !ATTEMPT_KEY.contains(&column.as_str()));
+                if earlier.get(&key).is_none_or(|earlier| !earlier.contains(&row)) {
+                    grouped.entry(key).or_default().push(row);
+                }
+            }
+        }
+        earlier.into_iter().for_each(|(key, rows)| grouped.entry(key).or_default().extend(rows));
     }
-    let listed = |column: &str| {
-        let values: BTreeSet<&str> = attempts.iter().map(|attempt| page::text(attempt, column)).collect();
-        (values.len() <= MAX_LISTED).then(|| one_of(column, values.into_iter()))
-    };
-    let (columns, order) = if view == "steps" {
-        (STEP_COLUMNS, "step_index")
-    } else {
-        (CAPTURE_COLUMNS, "step_index, capture_kind, phase DESC, name")
-    };
-    let chosen = all([&["run_id", "test_id"].into_iter().filter_map(listed).collect()]);
-    let sql = format!(
-        "SELECT {columns}, {} FROM {view} WHERE {chosen} AND {condition} ORDER BY {order}",
-        ATTEMPT_KEY.join(", ")
-    );
-    for mut row in session.items(&sql).await? {
-        let rows = grouped.entry(key(&row)).or_default();
-        row.retain(|column, _| !ATTEMPT_KEY.contains(&column.as_str()));
-        rows.push(row);
+    for rows in grouped.values_mut() {
+        rows.sort_by_cached_key(|row| {
+            let [capture_kind, phase, name] =
+                ["capture_kind", "phase", "name"].map(|column| page::text(row, column).to_owned());
+            (row["step_index"].as_i64().unwrap_or(i64::MAX), capture_kind, std::cmp::Reverse(phase), name)
+        });
     }
     Ok(grouped)
 }
 
-/// Gives each attempt of the page its rows of `view`, under that name.
-pub(crate) async fn nest(session: &Session, mut page: Page, view: &str, condition: &str) -> Result<Page, Problem> {
-    let attempts = page::parsed(&page)?;
-    let rows = of(session, &attempts, view, condition).await?;
-    let with_rows = |mut attempt: Item| {
-        attempt.insert(view.into(), rows.get(&key(&attempt)).into_iter().flatten().cloned().map(Value::from).collect());
-        to_raw_value(&attempt).map_err(internal)
+/// Gives each attempt its `steps` and `captures`: those that pass a sieve of their kind.
+pub(crate) async fn add_rows(
+    session: &Session,
+    attempts: &mut [Item],
+    sieves: Vec<(Kind, Sieve)>,
+) -> Result<(), Problem> {
+    let of_kind = |kind: Kind| {
+        of(
+            session,
+            attempts,
+            kind,
+            sieves.iter().filter(|(own, _)| *own == kind).map(|(_, sieve)| sieve.clone()).collect(),
+        )
     };
-    page.items = attempts.into_iter().map(with_rows).collect::<Result<_, _>>()?;
-    page.columns.push(view.into());
+    let (steps, captures) = futures::try_join!(of_kind(Kind::Step), of_kind(Kind::Capture))?;
+    for attempt in attempts {
+        let key = key(attempt);
+        for (name, rows) in [("steps", &steps), ("captures", &captures)] {
+            attempt.insert(name.into(), rows.get(&key).into_iter().flatten().cloned().map(Value::from).collect());
+        }
+    }
+    Ok(())
+}
+
+pub(crate) async fn nest(session: &Session, page: Page, sieves: Vec<(Kind, Sieve)>) -> Result<Page, Problem> {
+    let mut attempts = page::parsed(&page)?;
+    add_rows(session, &mut attempts, sieves).await?;
+    widened(page, &attempts, &["steps", "captures"])
+}
+
+/// With these items, which have more columns.
+pub(crate) fn widened(mut page: Page, items: &[Item], columns: &[&str]) -> Result<Page, Problem> {
+    page.items = items.iter().map(|item| to_raw_value(item).map_err(internal)).collect::<Result<_, _>>()?;
+    page.columns.extend(columns.iter().map(|column| (*column).into()));
     Ok(page)
 }
 
-/// Gives each attempt of one run its verdict, which is null unless it failed.
-pub(crate) async fn add_verdicts(session: &Session, mut page: Page, filter: &Filter) -> Result<Page, Problem> {
-    let (attempts, mut judged) = (page::parsed(&page)?, HashMap::new());
-    if attempts.iter().any(|attempt| attempt["status"] == FAILED) {
-        let verdicts = session.analysis(&Analysis::Verdicts(Blame::default()), filter, Window::ALL).await?;
-        judged.extend(page::parsed(&verdicts)?.into_iter().map(|failure| (key(&failure), failure)));
+/// Gives each attempt its verdict, which is null unless it failed. Returns the names of those columns.
+pub(crate) async fn add_verdicts(
+    session: &Session,
+    attempts: &mut [Item],
+    filter: &Filter,
+) -> Result<&'static [&'static str], Problem> {
+    let failed: Vec<Key> = attempts.iter().filter(|attempt| attempt["status"] == FAILED).map(key).collect();
+    let mut judged = HashMap::new();
+    if !failed.is_empty() {
+        let past = Filter { until: filter.until.clone(), ..Filter::default() };
+        let verdicts = session
+            .analyse(&past, |choice| Ok(Vec::from_iter(failed.iter().map(|key| choice.verdict_on(key)))))
+            .await?;
+        judged.extend(failed.into_iter().zip(verdicts));
     }
-    let with_verdict = |mut attempt: Item| {
-        let failure = judged.get(&key(&attempt)).filter(|_| attempt["status"] == FAILED);
+    for attempt in attempts {
+        let verdict = judged.get(&key(attempt)).and_then(Option::as_ref).filter(|_| attempt["status"] == FAILED);
         attempt.extend(
-            VERDICT_COLUMNS
-                .map(|column| (column.into(), failure.map_or(Value::Null, |failure| failure[column].clone()))),
+            (0..3).map(|column| (VERDICT_COLUMNS[column].into(), verdict.map(|texts| texts[column].clone()).into())),
         );
-        to_raw_value(&attempt).map_err(internal)
-    };
-    page.items = attempts.into_iter().map(with_verdict).collect::<Result<_, _>>()?;
-    page.columns.extend(VERDICT_COLUMNS.map(String::from));
-    Ok(page)
+    }
+    Ok(&VERDICT_COLUMNS)
 }
 
 impl Queries {
     /// Its media type and its content.
     pub(crate) async fn capture(&self, digest: String, filter: &Filter) -> Result<(String, Bytes), Problem> {
-        let place = all([&Conditions::of(filter)?.run]);
+        let sieve = Sieve::of(filter)?.with("digest", Some(&digest));
         self.answer(move |session| async move {
             let missing = || ProblemKind::NotFound.because("there is no capture with this digest");
-            let sql = format!(
-                "SELECT project, media_type FROM captures WHERE digest = {} AND {place} LIMIT 1",
-                literal(&digest)
-            );
-            let row = session.items(&sql).await?.pop().ok_or_else(missing)?;
+            let rows =
+                session.select(Kind::Capture, sieve, &["project", "media_type"]).await?.pop().ok_or_else(missing)?;
+            let row: Item = page::as_json(&rows.slice(0, 1))?.pop().ok_or_else(missing)?;
             let content =
                 session.queries.lake.read_capture(page::text(&row, "project"), &digest).await?.ok_or_else(missing)?;
             Ok((page::text(&row, "media_type").to_owned(), content))

@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use futures::{FutureExt, Stream, StreamExt, stream};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use testlake_lake::Kind;
 use testlake_proto::{Attempt, Batch, Capture, Filter, Problem, Run, test_id};
 use tokio::sync::mpsc;
 
 use crate::conditions::{Conditions, all, one_of};
 use crate::engine::{Queries, Session, internal};
 use crate::page::{Item, text};
+use crate::scan::Sieve;
 use crate::{evidence, questions};
 
 /// Runs are read together until they have this many attempts.
@@ -75,8 +77,8 @@ async fn export_runs(session: &Session, runs: &[Item], conditions: &Conditions, 
         );
         attempts.extend(session.items(&sql).await?);
     }
-    let mut steps = evidence::of(session, &attempts, "steps", "true").await?;
-    let mut captures = evidence::of(session, &attempts, "captures", "true").await?;
+    let mut steps = evidence::of(session, &attempts, Kind::Step, vec![Sieve::default()]).await?;
+    let mut captures = evidence::of(session, &attempts, Kind::Capture, vec![Sieve::default()]).await?;
     for row in attempts {
         sources.entry(place(&row)).or_default().1.push(row);
     }

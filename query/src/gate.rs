@@ -67,10 +67,10 @@ async fn judge(session: &Session, run_id: &str, filter: &Filter) -> Result<Gate,
             session.items(&questions::runs(&Conditions::of(&Filter { until: None, ..filter.clone() })?)).await?;
         whole.len() != runs.len() || whole.iter().map(|run| count(run, "failed")).sum::<u64>() != failed as u64
     };
-    let (outcome, reason) = if runs.is_empty() {
-        (Outcome::Unknown, "no such run has arrived".to_owned())
-    } else if is_cut {
+    let (outcome, reason) = if is_cut {
         return Err(ProblemKind::BadInput.because("`until` is before the run's end"));
+    } else if runs.is_empty() {
+        (Outcome::Unknown, "no such run has arrived".to_owned())
     } else if runs.iter().any(|run| run["incomplete"] == true) {
         (Outcome::Incomplete, "the run is incomplete: a shard, a batch or its end is missing".into())
     } else if let Some(error) = errors.first() {

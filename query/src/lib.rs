@@ -15,6 +15,7 @@ mod locators;
 mod page;
 mod questions;
 mod routes;
+mod scan;
 mod search;
 mod views;
 

@@ -29,7 +29,7 @@ pub(crate) fn too_large() -> Problem {
 /// The part of a list that is asked for.
 #[derive(Clone, Copy)]
 pub(crate) struct Window {
-    skip: usize,
+    pub(crate) skip: usize,
     limit: usize,
 }
 
@@ -89,7 +89,11 @@ impl Window {
         Ok(self.with_next(page))
     }
 
-    fn with_next(self, page: Page) -> Page {
+    pub(crate) fn end(self) -> usize {
+        self.skip + self.limit
+    }
+
+    pub(crate) fn with_next(self, page: Page) -> Page {
         let next = self.skip + self.limit;
         Page { next: (next < page.total).then(|| next.to_string()), ..page }
     }
@@ -110,6 +114,10 @@ pub(crate) fn as_json<T: DeserializeOwned>(rows: &RecordBatch) -> Result<Vec<T>,
     let mut json = WriterBuilder::new().with_explicit_nulls(true).build::<_, JsonArray>(Vec::new());
     json.write(rows).and_then(|()| json.finish()).map_err(|cause| ProblemKind::BadInput.because(cause))?;
     serde_json::from_slice(&json.into_inner()).map_err(internal)
+}
+
+pub(crate) fn items(batches: &[RecordBatch]) -> Result<Vec<Item>, Problem> {
+    Ok(batches.iter().map(as_json).collect::<Result<Vec<Vec<Item>>, _>>()?.into_iter().flatten().collect())
 }
 
 pub(crate) fn parsed(page: &Page) -> Result<Vec<Item>, Problem> {

@@ -1,18 +1,41 @@
 //! The lists that can be asked for, and the SQL behind each.
 
+use std::sync::LazyLock;
+
+use arrow::datatypes::SchemaRef;
 use serde_json::{Value, json};
 use testlake_analysis::Analysis;
+use testlake_lake::Kind;
 use testlake_proto::{Filter, Page, Paging, Problem, ProblemKind, Search, Show, Trend};
 
-use crate::conditions::{Conditions, all, literal};
+use crate::conditions::{Conditions, all};
 use crate::engine::{Queries, Session};
 use crate::page::{self, DEFAULT_LIMIT, Item, Window};
+use crate::scan::{Rows, Sieve};
 use crate::{evidence, locators, search};
 
-pub(crate) const ATTEMPT_COLUMNS: &str = "project, package, run_id, source, commit, branch, test_id, suite, test_name, variant, \
-    story, condition, tags, parameters, retry, status, reason, started_at, duration_ms, error";
-/// Complete, so that pages neither repeat nor skip a row.
-pub(crate) const NEWEST_FIRST: &str = "started_at DESC, run_id DESC, project, package, source, test_name, test_id, variant, retry DESC, status, duration_ms";
+pub(crate) const ATTEMPT_COLUMNS: [&str; 20] = [
+    "project",
+    "package",
+    "run_id",
+    "source",
+    "commit",
+    "branch",
+    "test_id",
+    "suite",
+    "test_name",
+    "variant",
+    "story",
+    "condition",
+    "tags",
+    "parameters",
+    "retry",
+    "status",
+    "reason",
+    "started_at",
+    "duration_ms",
+    "error",
+];
 
 #[derive(Clone, Debug)]
 pub enum Question {
@@ -56,7 +79,7 @@ impl Queries {
         let (conditions, window) = (Conditions::of(&filter)?, Window::of(paging, DEFAULT_LIMIT)?);
         self.answer(move |session| async move {
             match &question {
-                Question::Search(asked) => search::search(&session, asked, &conditions, window).await,
+                Question::Search(asked) => search::search(&session, asked, &filter, window).await,
                 Question::Runs => window.cut(session.stream(&runs(&conditions)).await?).await,
                 Question::Analysis(Analysis::Trend(Trend { show: Show::Locators, .. })) => {
                     let steps = all([&conditions.run, &conditions.time, &conditions.test, &conditions.step]);
@@ -70,19 +93,7 @@ impl Queries {
                         .await
                 }
                 Question::Analysis(analysis) => session.analysis(analysis, &filter, window).await,
-                Question::Test { run_id, test_id } => {
-                    one_run(&session, run_id, &filter).await?;
-                    let sql = format!(
-                        "SELECT * FROM ({}) WHERE test_id = {} AND {} ORDER BY source, variant, retry, status",
-                        conditions.attempts(),
-                        literal(test_id),
-                        conditions.has_status()
-                    );
-                    let page = known_test(&session, window.cut(session.stream(&sql).await?).await?, test_id).await?;
-                    let page = evidence::nest(&session, page, "steps", "true").await?;
-                    let page = evidence::nest(&session, page, "captures", "true").await?;
-                    evidence::add_verdicts(&session, page, &filter).await
-                }
+                Question::Test { run_id, test_id } => one_test(&session, run_id, test_id, &filter, window).await,
             }
         })
         .await
@@ -94,10 +105,16 @@ impl Queries {
         let (conditions, window) = (Conditions::of(&filter)?, Window::of(paging, DEFAULT_LIMIT)?);
         self.answer(move |session| async move {
             let mut run = one_run(&session, &run_id, &filter).await?;
-            let sql =
-                format!("SELECT {ATTEMPT_COLUMNS} FROM ({}) WHERE {}", conditions.attempts(), conditions.has_status());
+            let sql = format!(
+                "SELECT {} FROM ({}) WHERE {}",
+                ATTEMPT_COLUMNS.join(", "),
+                conditions.attempts(),
+                conditions.has_status()
+            );
             let tests = window.top(&session, &sql, "suite, test_name, test_id, variant, source, retry, status").await?;
-            let tests = evidence::add_verdicts(&session, tests, &filter).await?;
+            let mut attempts = page::parsed(&tests)?;
+            let columns = evidence::add_verdicts(&session, &mut attempts, &filter).await?;
+            let tests = evidence::widened(tests, &attempts, columns)?;
             run.insert("tests".into(), serde_json::to_value(tests).map_err(crate::engine::internal)?);
             Ok(run.into())
         })
@@ -125,18 +142,22 @@ pub(crate) fn runs(conditions: &Conditions) -> String {
     )
 }
 
-async fn one_run(session: &Session, run_id: &str, filter: &Filter) -> Result<Item, Problem> {
-    let place = Filter {
+fn place_of(run_id: &str, filter: &Filter) -> Filter {
+    Filter {
         project: filter.project.clone(),
         package: filter.package.clone(),
         run_id: Some(run_id.into()),
         ..Filter::default()
-    };
-    let mut found = session.items(&runs(&Conditions::of(&place)?)).await?;
-    if found.len() > 1 {
-        return Err(ambiguous(run_id, &found));
     }
-    found.pop().ok_or_else(|| ProblemKind::NotFound.because(format!("there is no run {run_id:?}")))
+}
+
+async fn one_run(session: &Session, run_id: &str, filter: &Filter) -> Result<Item, Problem> {
+    let mut found = session.items(&runs(&Conditions::of(&place_of(run_id, filter))?)).await?;
+    if found.len() > 1 { Err(ambiguous(run_id, &found)) } else { found.pop().ok_or_else(|| unknown(run_id)) }
+}
+
+fn unknown(run_id: &str) -> Problem {
+    ProblemKind::NotFound.because(format!("there is no run {run_id:?}"))
 }
 
 pub(crate) fn ambiguous(run_id: &str, runs: &[Item]) -> Problem {
@@ -145,15 +166,52 @@ pub(crate) fn ambiguous(run_id: &str, runs: &[Item]) -> Problem {
     ProblemKind::Ambiguous.because(format!("the run {run_id:?} is in {}; add project and package", places.join(", ")))
 }
 
-async fn known_test(session: &Session, page: Page, test_id: &str) -> Result<Page, Problem> {
-    if page.total == 0
-        && session
-            .items(&format!("SELECT retry FROM attempts WHERE test_id = {} LIMIT 1", literal(test_id)))
-            .await?
-            .is_empty()
-    {
-        return Err(ProblemKind::NotFound
-            .because(format!("there is no test {test_id:?}; `flaky` and `search --format json` give each test_id")));
+async fn one_test(
+    session: &Session,
+    run_id: &str,
+    test_id: &str,
+    filter: &Filter,
+    window: Window,
+) -> Result<Page, Problem> {
+    static COLUMNS: LazyLock<SchemaRef> = LazyLock::new(|| Kind::Attempt.schema());
+    let columns: Vec<&'static str> = COLUMNS.fields().iter().map(|field| field.name().as_str()).collect();
+    let place = Sieve::of_runs(&place_of(run_id, filter));
+    let sieve = Sieve { required: search::with_steps(session, filter).await?, ..Sieve::of(filter)? };
+    let (sieve, of_test) = (
+        sieve.with("test_id", Some(test_id)).with("status", filter.known_status()?),
+        place.clone().with("test_id", Some(test_id)),
+    );
+    let attempts = async |sieve: &Sieve| {
+        let mut batches = session.select(Kind::Attempt, sieve.clone(), &columns).await?;
+        for rows in session.interrupted(sieve).await? {
+            batches.extend(sieve.select(&Rows::Computed(rows), &columns)?);
+        }
+        page::items(&batches)
+    };
+    let runs = page::items(&session.select(Kind::Run, place, &["project", "package"]).await?)?;
+    let [run] = &runs[..] else { return Err(if runs.is_empty() { unknown(run_id) } else { ambiguous(run_id, &runs) }) };
+    // The footers tell which row groups have the package.
+    let mut found = attempts(
+        &sieve.with("project", Some(page::text(run, "project"))).with("package", Some(page::text(run, "package"))),
+    )
+    .await?;
+    if found.is_empty() && attempts(&of_test).await?.is_empty() {
+        return Err(ProblemKind::NotFound.because(format!(
+            "there is no test {test_id:?} in the run {run_id:?}; `search --format json` gives each test_id"
+        )));
     }
-    Ok(page)
+    found.sort_by_cached_key(|attempt| {
+        (
+            ["source", "variant"].map(|column| page::text(attempt, column).to_owned()),
+            attempt["retry"].as_u64(),
+            page::text(attempt, "status").to_owned(),
+        )
+    });
+    let page =
+        Page { total: found.len(), columns: columns.iter().map(|name| (*name).into()).collect(), ..Page::default() };
+    let mut found: Vec<Item> = found.into_iter().take(window.end()).skip(window.skip).collect();
+    evidence::add_rows(session, &mut found, vec![(Kind::Step, Sieve::default()), (Kind::Capture, Sieve::default())])
+        .await?;
+    let verdict_columns = evidence::add_verdicts(session, &mut found, filter).await?;
+    evidence::widened(window.with_next(page), &found, &[&["steps", "captures"], verdict_columns].concat())
 }

@@ -4,6 +4,7 @@
 mod analyses;
 mod bad_input;
 mod demo;
+mod derived;
 mod folders;
 mod formats;
 mod gateway;

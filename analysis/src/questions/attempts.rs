@@ -160,3 +160,19 @@ fn failure_chance(ledger: &Ledger, case: u32, position: usize) -> f64 {
         statuses.fold((0, 0), |(failed, ran), status| (failed + usize::from(status == Status::Failed), ran + 1));
     rounded(rates::within_run(own, failed, ran)).clamp(0.0001, 0.9999)
 }
+
+impl Choice<'_> {
+    /// The verdict, its reason and the signature, for the failed attempt with this key.
+    pub fn verdict_on(&self, [place @ .., retry]: &[String; 7]) -> Option<[String; 3]> {
+        let (ledger, retry) = (self.ledger, retry.parse::<u32>().ok()?);
+        let is_it = |failure: &usize| {
+            let key = ledger.key(&ledger.attempts[ledger.failures[*failure].attempt as usize]);
+            key.retry == retry && key.place.iter().zip(place).all(|(own, wanted)| &ledger.catalogue[*own] == wanted)
+        };
+        let marks = ledger.cases_of_test.get(place[4].as_str())?.iter().flat_map(|case| ledger.history(*case));
+        let failure = marks.filter_map(|mark| mark.failure()).find(is_it)?;
+        let judgement = self.verdicts()[failure]?;
+        let signature = signature_id(ledger, group_signature(&ledger.failures[failure], &judgement));
+        Some([judgement.verdict().name().into(), judgement.explain(ledger).1, signature])
+    }
+}

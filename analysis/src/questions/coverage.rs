@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
-use testlake_proto::{Coverage, Grain, Problem, Timestamp, Verdict, age, given};
+use testlake_proto::{Coverage, Grain, Problem, Timestamp, Verdict, age, folded, given};
 
-use crate::choice::has_prefix;
 use crate::ledger::{Mark, by_run};
 use crate::table::row;
 use crate::verdicts::Verdicts;
@@ -128,10 +127,16 @@ fn latest<'a>(choice: &Choice<'a>, verdicts: &Verdicts, case: u32, fresh_from: i
 }
 
 impl Choice<'_> {
+    fn takes_story(&self, story: &str) -> bool {
+        given(&self.filter.story_ref).is_none_or(|wanted| folded(wanted) == folded(story))
+    }
+
     pub(super) fn takes_planned(&self, planned: &Planned) -> bool {
         given(&self.filter.package).zip(planned.package.as_deref()).is_none_or(|(wanted, own)| wanted == own)
-            && given(&self.filter.story_ref).is_none_or(|story| story.eq_ignore_ascii_case(&planned.story))
-            && has_prefix(planned.condition.as_deref().unwrap_or_default(), self.filter)
+            && self.takes_story(&planned.story)
+            && self.filter.of_tests().iter().all(|(column, test)| {
+                *column != "condition" || test.takes(planned.condition.as_deref().unwrap_or_default())
+            })
     }
 }
 
@@ -173,7 +178,7 @@ fn stories<'a>(choice: &Choice<'a>, fresh_from: i64) -> Vec<Story<'a>> {
         story.id = if story.plan.is_empty() { story.id.min(id) } else { story.id };
         story.results.extend(results);
     }
-    let mut stories: Vec<Story<'_>> = stories.into_values().collect();
+    let mut stories: Vec<Story<'_>> = stories.into_values().filter(|story| choice.takes_story(story.id)).collect();
     stories.sort_unstable_by_key(|story| (story.project, story.package, story.id));
     stories
 }
@@ -235,7 +240,7 @@ fn counts<'a>(results: impl Iterator<Item = &'a Latest<'a>>) -> [u64; 3] {
 
 pub(super) fn table<'a>(choice: &'a Choice<'a>, asked: &Coverage) -> Result<Table<'a>, Problem> {
     let fresh_from = choice.end().saturating_sub(age("fresh", &asked.fresh)?.as_micros().min(i64::MAX as u128) as i64);
-    let (stories, catalogue) = (stories(choice, fresh_from), &choice.ledger.catalogue);
+    let (stories, catalogue) = (stories(&choice.of_any_story()?, fresh_from), &choice.ledger.catalogue);
     let mut rows: Vec<(usize, Option<Condition<'_>>)> = match asked.by {
         Grain::Story => (0..stories.len()).map(|story| (story, None)).collect(),
         Grain::Condition => (stories.iter().enumerate())

@@ -6,15 +6,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch, UInt32Array};
-use arrow::compute::take_record_batch;
 use futures::StreamExt;
 
+use super::arrangement::Arrangement;
 use super::{Effort, Tidied};
 use crate::change::Change;
 use crate::clock::{DAY_MS, MINUTE_MS, millis};
-use crate::files::{Draft, Fetched};
-use crate::{DataFile, Lake, LakeError, Snapshot, keys};
+use crate::files::Fetched;
+use crate::{DataFile, Lake, LakeError, Snapshot};
 
 /// Of decoded rows. A file of half this is merged no further.
 const MAX_BYTES: u64 = 512 << 20;
@@ -24,8 +23,6 @@ const MAX_INPUTS: usize = 1000;
 /// While a day is being written to, fewer files than this wait for more.
 const MIN_BUSY_INPUTS: usize = 8;
 const QUIET_AFTER_MS: i64 = MINUTE_MS;
-/// Of rows that wait for their project's turn to be encoded.
-const MAX_WAITING_BYTES: usize = 32 << 20;
 const CONCURRENT_READS: usize = 8;
 
 type Files = Vec<Arc<DataFile>>;
@@ -44,7 +41,9 @@ fn plan(snapshot: &Snapshot, now_ms: i64, effort: Effort) -> Vec<Merge> {
     let mut groups: BTreeMap<_, Files> = BTreeMap::new();
     for (file, tags) in snapshot.files().filter_map(|file| Some((file, file.tags.as_ref()?))) {
         let is_over = effort == Effort::Thorough || i64::from(file.day_number()) < now_ms / DAY_MS;
-        let splits_projects = is_over && tags.projects.len() > 1;
+        // A large commit is arranged even if it is alone.
+        let is_unarranged = tags.inherited_from.is_none() && tags.decoded_bytes > TINY_BYTES;
+        let splits_projects = is_over && (tags.projects.len() > 1 || is_unarranged);
         let project = tags.projects.first().filter(|_| is_over && !splits_projects);
         if splits_projects || weight(file) < MAX_BYTES / 2 {
             groups
@@ -109,52 +108,18 @@ impl Lake {
         if !inputs.iter().all(|file| snapshot.holds(&file.path)) {
             return Ok(());
         }
-        let (mut outputs, mut waiting_bytes) = (BTreeMap::<String, (Draft, Vec<RecordBatch>)>::new(), 0);
         let reads: Vec<_> = inputs.iter().map(|file| Fetched::from(&self.store, file)).collect();
-        let mut reads = futures::stream::iter(reads).buffered(CONCURRENT_READS);
-        let mut whole = Draft::after(inputs)?;
+        let (mut reads, mut arrangement) =
+            (futures::stream::iter(reads).buffered(CONCURRENT_READS), Arrangement::new(inputs, *splits_projects));
         while let Some(fetched) = reads.next().await {
-            for rows in fetched?.all()? {
-                if !splits_projects {
-                    whole.add(&rows?)?;
-                    continue;
-                }
-                for (project, rows) in by_project(&inputs[0], &rows?)? {
-                    if !outputs.contains_key(&project) {
-                        outputs.insert(project.clone(), (Draft::after(inputs)?, Vec::new()));
-                    }
-                    waiting_bytes += rows.get_array_memory_size();
-                    outputs.entry(project).and_modify(|(_, waiting)| waiting.push(rows));
-                }
-                if waiting_bytes > MAX_WAITING_BYTES {
-                    outputs.values_mut().try_for_each(encode)?;
-                    waiting_bytes = 0;
-                }
-            }
+            fetched?.all()?.try_for_each(|rows| arrangement.add(rows?))?;
         }
-        outputs.values_mut().try_for_each(encode)?;
         let mut change = Change { removes: inputs.clone(), only_moves_rows: true, ..Change::default() };
-        change.write(self, outputs.into_values().map(|(draft, _)| draft).chain([whole])).await?;
+        change.write(self, arrangement.finish()?).await?;
         if change.land(self, snapshot.sweeps()).await? {
             tidied.merged += inputs.len();
             tidied.written += change.adds.len();
         }
         Ok(())
     }
-}
-
-/// One project at a time, since a file's open row group takes megabytes.
-fn encode((draft, waiting): &mut (Draft, Vec<RecordBatch>)) -> Result<(), LakeError> {
-    waiting.drain(..).try_for_each(|rows| draft.add(&rows))?;
-    draft.end_row_group()
-}
-
-fn by_project(file: &DataFile, rows: &RecordBatch) -> Result<Vec<(String, RecordBatch)>, LakeError> {
-    let mut numbers: BTreeMap<&str, Vec<u32>> = BTreeMap::new();
-    for stretch in keys::stretches(file.kind, rows) {
-        let project = rows["project"].as_string::<i32>().value(stretch.rows.start);
-        numbers.entry(project).or_default().extend(stretch.rows.map(|row| row as u32));
-    }
-    let take = |numbers| take_record_batch(rows, &UInt32Array::from(numbers)).map_err(LakeError::encoding);
-    numbers.into_iter().map(|(project, numbers)| Ok((project.to_owned(), take(numbers)?))).collect()
 }

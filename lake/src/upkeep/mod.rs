@@ -2,6 +2,7 @@
 //!
 //! Any number of processes may do it at once, beside writers and queries, and any may stop at any point.
 
+mod arrangement;
 mod compaction;
 mod retention;
 mod sweep;

@@ -71,7 +71,7 @@ fn a_plan_gives_each_story_its_state_and_joins_packages() {
         cells(&server.json("/v1/coverage?story_ref=S6&by=condition"), "condition state"),
         ["A|confirmed", "B|gap"]
     );
-    assert_eq!(desk.list(&["coverage", "--story-ref", "S4", "--fresh", "1y"], "state"), ["confirmed"]);
+    assert_eq!(desk.list(&["coverage", "--story-ref", "s4", "--fresh", "1y"], "state"), ["confirmed"]);
     assert_eq!(desk.list(&["coverage", "--story-ref", "S1", "--branch", "mine"], "state"), ["failing"]);
 }
 

@@ -1,0 +1,167 @@
+//! Reading one row group of a file at a time, for a reader that knows which ones it wants.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{BooleanArray, RecordBatch, RecordBatchReader};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::{DataType, Field, Schema};
+use bytes::{Buf, Bytes};
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
+};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{ParquetMetaDataReader, RowGroupMetaData};
+use parquet::file::reader::{ChunkReader, Length};
+use parquet::file::statistics::Statistics;
+
+use crate::{DataFile, Lake, LakeError, Store};
+
+/// Most footers fit, and so do the files of small commits.
+const TAIL_BYTES: u64 = 48 << 10;
+
+/// A file whose footer has been read.
+pub struct OpenFile {
+    pub file: Arc<DataFile>,
+    store: Store,
+    /// With each text column as a dictionary.
+    metadata: ArrowReaderMetadata,
+    times: Vec<Range<i64>>,
+}
+
+#[derive(Clone)]
+pub struct RowGroup {
+    pub file: Arc<OpenFile>,
+    pub number: usize,
+}
+
+/// A row group's bytes.
+#[derive(Clone)]
+pub struct FetchedGroup {
+    group: RowGroup,
+    start: u64,
+    content: Bytes,
+}
+
+impl Lake {
+    pub async fn open_file(&self, file: Arc<DataFile>) -> Result<OpenFile, LakeError> {
+        let (mut reader, mut wanted) = (ParquetMetaDataReader::new(), TAIL_BYTES);
+        let damaged = |cause| LakeError::damaged(&file.path, cause);
+        loop {
+            let tail =
+                self.store.read_range(&file.path, file.size_bytes.saturating_sub(wanted)..file.size_bytes).await?;
+            match reader.try_parse_sized(&tail, file.size_bytes) {
+                Err(ParquetError::NeedMoreData(bytes)) if bytes as u64 > wanted => wanted = bytes as u64,
+                outcome => break outcome.map_err(damaged)?,
+            }
+        }
+        let footer = Arc::new(reader.finish().map_err(damaged)?);
+        let coded = |field: &Arc<Field>| match field.data_type() {
+            DataType::Utf8 => Field::new_dictionary(field.name(), DataType::Int32, DataType::Utf8, true).into(),
+            _ => field.clone(),
+        };
+        let schema = Schema::new(file.kind.schema().fields().iter().map(coded).collect::<Vec<_>>());
+        let metadata = ArrowReaderMetadata::try_new(footer, ArrowReaderOptions::new().with_schema(schema.into()))
+            .map_err(damaged)?;
+        let times = |group: &RowGroupMetaData| match statistics(&metadata, group, "started_at")? {
+            Statistics::Int64(times) => Some(*times.min_opt()?..times.max_opt()?.saturating_add(1)),
+            _ => None,
+        };
+        let times =
+            metadata.metadata().row_groups().iter().map(|group| times(group).unwrap_or(i64::MIN..i64::MAX)).collect();
+        Ok(OpenFile { file, store: self.store.clone(), metadata, times })
+    }
+}
+
+/// Each field is one column of the file: a list holds only texts.
+fn statistics<'a>(metadata: &ArrowReaderMetadata, group: &'a RowGroupMetaData, column: &str) -> Option<&'a Statistics> {
+    group.column(metadata.schema().fields().find(column)?.0).statistics()
+}
+
+impl OpenFile {
+    pub fn groups(self: &Arc<Self>) -> impl Iterator<Item = RowGroup> {
+        (0..self.times.len()).map(|number| RowGroup { file: self.clone(), number })
+    }
+}
+
+impl RowGroup {
+    fn metadata(&self) -> &RowGroupMetaData {
+        self.file.metadata.metadata().row_group(self.number)
+    }
+
+    pub fn rows(&self) -> usize {
+        self.metadata().num_rows() as usize
+    }
+
+    /// Of `started_at`, in microseconds.
+    pub fn times(&self) -> Range<i64> {
+        self.file.times[self.number].clone()
+    }
+
+    /// Whether all rows have this text in the column, or none has. `None` when the footer does not tell.
+    pub fn has(&self, column: &str, text: &str) -> Option<bool> {
+        let known = statistics(&self.file.metadata, self.metadata(), column)?;
+        let (least, most, text) = (known.min_bytes_opt()?, known.max_bytes_opt()?, text.as_bytes());
+        if text < least || text > most {
+            return Some(false);
+        }
+        (least == most && known.max_is_exact() && known.null_count_opt() == Some(0)).then_some(true)
+    }
+
+    pub async fn fetch(&self) -> Result<FetchedGroup, LakeError> {
+        let mut fetched = Self::fetch_all(std::slice::from_ref(self)).await?;
+        Ok(fetched.swap_remove(0))
+    }
+
+    /// In one request. They must be of one file, in order.
+    pub async fn fetch_all(groups: &[Self]) -> Result<Vec<FetchedGroup>, LakeError> {
+        let (first, last) = (&groups[0], &groups[groups.len() - 1]);
+        let [(start, _), (last_start, last_length)] =
+            [first.metadata().column(0), last.metadata().column(last.metadata().num_columns() - 1)]
+                .map(|column| column.byte_range());
+        let content = first.file.store.read_range(&first.file.file.path, start..last_start + last_length).await?;
+        Ok(groups.iter().map(|group| FetchedGroup { group: group.clone(), start, content: content.clone() }).collect())
+    }
+}
+
+impl FetchedGroup {
+    pub fn group(&self) -> &RowGroup {
+        &self.group
+    }
+
+    /// These columns of the `chosen` rows, or of all. A text column is a dictionary.
+    pub fn read(&self, columns: &[&str], chosen: Option<&BooleanBuffer>) -> Result<RecordBatch, LakeError> {
+        let (metadata, damaged) = (&self.group.file.metadata, |cause: &dyn ToString| {
+            LakeError::damaged(&self.group.file.file.path, cause.to_string())
+        });
+        let fields = columns.iter().filter_map(|column| Some(metadata.schema().fields().find(column)?.0));
+        let mut reader = ParquetRecordBatchReaderBuilder::new_with_metadata(self.clone(), metadata.clone())
+            .with_projection(ProjectionMask::roots(metadata.parquet_schema(), fields))
+            .with_row_groups(vec![self.group.number])
+            .with_batch_size(chosen.map_or(self.group.rows(), BooleanBuffer::count_set_bits).max(1));
+        if let Some(chosen) = chosen.filter(|chosen| chosen.count_set_bits() < chosen.len()) {
+            reader = reader.with_row_selection(RowSelection::from_filters(&[BooleanArray::new(chosen.clone(), None)]));
+        }
+        let mut reader = reader.build().map_err(|cause| damaged(&cause))?;
+        reader.next().unwrap_or_else(|| Ok(RecordBatch::new_empty(reader.schema()))).map_err(|cause| damaged(&cause))
+    }
+}
+
+impl Length for FetchedGroup {
+    fn len(&self) -> u64 {
+        self.start + self.content.len() as u64
+    }
+}
+
+impl ChunkReader for FetchedGroup {
+    type T = bytes::buf::Reader<Bytes>;
+
+    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
+        self.get_bytes(start, self.len().saturating_sub(start) as usize).map(Buf::reader)
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
+        self.content.get_bytes(start.wrapping_sub(self.start), length)
+    }
+}

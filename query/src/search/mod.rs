@@ -1,0 +1,169 @@
+//! Substring search over attempts, steps and text captures.
+
+mod index;
+mod newest;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use testlake_lake::{Kind, RowGroup};
+use testlake_proto::{Filter, Needle, Page, Problem, Scope, Search, TextTest};
+
+use crate::conditions::ATTEMPT_KEY;
+use crate::engine::Session;
+use crate::evidence::{self, STEP_COLUMNS};
+use crate::page::{self, Item, Window};
+use crate::questions::ATTEMPT_COLUMNS;
+use crate::scan::{Keys, Rows, Sieve, each_group, key_hashes};
+pub(crate) use index::Index;
+
+const ATTEMPT_TEXT: [&str; 8] = ["test_name", "suite", "story", "condition", "error", "stack", "stdout", "stderr"];
+const STEP_TEXT: [&str; 5] = ["label", "locator", "value", "url", "error"];
+const CAPTURE_TEXT: [&str; 2] = ["name", "text"];
+const STEP_PLACE: [&str; 11] =
+    ["project", "package", "run_id", "source", "commit", "branch", "test_id", "suite", "test_name", "variant", "retry"];
+const CONCURRENT_READS: usize = 16;
+/// So few are read sooner than an index is made.
+const UNINDEXED_GROUPS: usize = 2;
+
+pub(crate) async fn search(
+    session: &Session,
+    asked: &Search,
+    filter: &Filter,
+    window: Window,
+) -> Result<Page, Problem> {
+    let (needle, status) = ((!asked.query.is_empty()).then(|| Needle::new(&asked.query)), filter.known_status()?);
+    let holding = |columns: &'static [&'static str]| needle.clone().map(|needle| (needle, columns));
+    if asked.scope == Scope::Steps {
+        let mut sieve = Sieve { text: holding(&STEP_TEXT), ..Sieve::of(filter)?.with("status", status) };
+        sieve.tests.extend(filter.of_steps());
+        let groups = counted(session, Kind::Step, &sieve).await?;
+        return newest::page(groups, Vec::new(), sieve, [&STEP_PLACE[..], &STEP_COLUMNS].concat(), window).await;
+    }
+    let mut sieve = Sieve {
+        text: holding(&ATTEMPT_TEXT),
+        required: with_steps(session, filter).await?,
+        ..Sieve::of(filter)?.with("status", status)
+    };
+    let mut evidence = Vec::new();
+    if let Some(needle) = &needle {
+        let place = Sieve::of_runs(filter);
+        let mut large = place.clone();
+        large.tests.push(("digest", TextTest::OneOf(large_captures(session, &place, needle).await?.into())));
+        evidence = vec![
+            (Kind::Step, Sieve { text: holding(&STEP_TEXT), ..place.clone() }),
+            (Kind::Capture, Sieve { text: holding(&CAPTURE_TEXT), ..place }),
+            (Kind::Capture, large),
+        ];
+        let mut found = Keys::default();
+        for (kind, sieve) in &evidence {
+            add_keys(session, *kind, sieve, &mut found).await?;
+        }
+        sieve.found_elsewhere = found.into();
+    }
+    let groups = counted(session, Kind::Attempt, &sieve).await?;
+    let page = newest::page(groups, session.interrupted(&sieve).await?, sieve, ATTEMPT_COLUMNS.into(), window).await?;
+    if evidence.is_empty() { Ok(page) } else { evidence::nest(session, page, evidence).await }
+}
+
+/// For each filter on steps, the attempts that have such a step.
+pub(crate) async fn with_steps(session: &Session, filter: &Filter) -> Result<Vec<Arc<Keys>>, Problem> {
+    let mut required = Vec::new();
+    for test in filter.of_steps() {
+        let (mut keys, mut sieve) = (Keys::default(), Sieve::of_runs(filter));
+        sieve.tests.push(test);
+        add_keys(session, Kind::Step, &sieve, &mut keys).await?;
+        required.push(keys.into());
+    }
+    Ok(required)
+}
+
+async fn add_keys(session: &Session, kind: Kind, sieve: &Sieve, keys: &mut Keys) -> Result<(), Problem> {
+    let groups =
+        counted(session, kind, sieve).await?.into_iter().filter(|(_, count)| *count != Some(0)).map(|(group, _)| group);
+    let sieve = Arc::new(sieve.clone());
+    let hashes = move |fetched| {
+        let (rows, mut hashes) = (Rows::Stored(fetched), Vec::new());
+        let chosen = sieve.choose(&rows)?;
+        if chosen.count_set_bits() > 0 {
+            let all = key_hashes(&rows.read(&ATTEMPT_KEY, None)?);
+            hashes.extend(chosen.set_indices().map(|row| all[row]));
+            hashes.dedup();
+        }
+        Ok(hashes)
+    };
+    each_group(groups.collect(), hashes)
+        .try_for_each(|hashes| {
+            keys.extend(hashes);
+            std::future::ready(Ok(()))
+        })
+        .await
+}
+
+/// The row groups that may have such rows, each with their number where the footer or the index tells it.
+async fn counted(session: &Session, kind: Kind, sieve: &Sieve) -> Result<Vec<(RowGroup, Option<usize>)>, Problem> {
+    let groups = session.groups(kind, sieve).await?;
+    let index = session.queries.index.as_ref().filter(|_| kind == Kind::Step && groups.len() > UNINDEXED_GROUPS);
+    let counts: Vec<Option<usize>> = match (&sieve.text, index) {
+        (None, _) => groups.iter().map(|group| sieve.takes_all_but(group, &[]).then(|| group.rows())).collect(),
+        (Some(_), None) => vec![None; groups.len()],
+        (Some((needle, _)), Some(index)) => {
+            let mut known = index.read().await;
+            if groups.iter().any(|group| known.lacks(&group.file)) {
+                drop(known);
+                let (mut growing, mut files) =
+                    (index.write().await, Vec::from_iter(groups.iter().map(|group| group.file.clone())));
+                files.dedup_by(|one, next| Arc::ptr_eq(one, next));
+                growing.catch_up(&session.snapshot, files).await?;
+                known = growing.downgrade();
+            }
+            let is_exact = |count: &usize, group: &RowGroup| *count == 0 || sieve.takes_all_but(group, &index::TRAITS);
+            known
+                .count(&groups, sieve, needle)
+                .into_iter()
+                .zip(&groups)
+                .map(|(count, group)| count.filter(|count| is_exact(count, group)))
+                .collect()
+        }
+    };
+    Ok(groups.into_iter().zip(counts).collect())
+}
+
+/// The digests of the text captures that hold it and are too large to be in their rows.
+async fn large_captures(session: &Session, place: &Sieve, needle: &Needle) -> Result<BTreeSet<String>, Problem> {
+    let (groups, sieve) = (session.groups(Kind::Capture, place).await?, Arc::new(place.clone()));
+    let candidates = move |fetched| {
+        let (rows, is_text) = (Rows::Stored(fetched), |row: &Item| {
+            may_be_text(page::text(row, "capture_kind"), page::text(row, "media_type"))
+        });
+        let in_row = rows.read(&["text"], None)?.column(0).logical_nulls().map(|nulls| !nulls.inner());
+        let Some(chosen) = in_row.map(|absent| sieve.choose(&rows).map(|chosen| &chosen & &absent)).transpose()? else {
+            return Ok(Vec::new());
+        };
+        let rows: Vec<Item> =
+            page::as_json(&rows.read(&["project", "digest", "capture_kind", "media_type"], Some(&chosen))?)?;
+        Ok(rows
+            .iter()
+            .filter(|row| is_text(row))
+            .map(|row| ["project", "digest"].map(|column| page::text(row, column).to_owned()))
+            .collect())
+    };
+    let candidates: BTreeSet<[String; 2]> = each_group(groups, candidates).try_concat().await?.into_iter().collect();
+    let read = |[project, digest]: [String; 2]| async move {
+        let content = session.queries.lake.read_capture(&project, &digest).await?.unwrap_or_default();
+        Ok::<_, Problem>(str::from_utf8(&content).is_ok_and(|content| needle.is_in(content)).then_some(digest))
+    };
+    stream::iter(candidates)
+        .map(read)
+        .buffer_unordered(CONCURRENT_READS)
+        .try_filter_map(|hit| std::future::ready(Ok(hit)))
+        .try_collect()
+        .await
+}
+
+fn may_be_text(capture_kind: &str, media_type: &str) -> bool {
+    let is_binary = ["video/", "audio/", "image/", "zip", "pdf"].iter().any(|part| media_type.contains(part))
+        && !media_type.contains("svg");
+    !is_binary && !["screenshot", "video", "trace"].contains(&capture_kind)
+}

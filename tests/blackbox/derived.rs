@@ -1,0 +1,85 @@
+//! What a server keeps between questions changes no answer.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const WORDS: [&str; 16] =
+    ["Cart", "add", "to", "ord", "9bf77a", "4", "404", "e2e", "face", "a1", "x9", "ÉTÉ", "ΟΔΟΣ", "be", "0", "quokka77"];
+
+fn text(dice: &mut fastrand::Rng) -> String {
+    (0..dice.usize(1..5))
+        .flat_map(|_| [WORDS[dice.usize(..WORDS.len())], [" ", "-", "/", "", " "][dice.usize(..5)]])
+        .collect()
+}
+
+fn run(number: usize, dice: &mut fastrand::Rng) -> Value {
+    let mut attempt = |test: usize| {
+        let status = ["passed", "failed"][usize::from(dice.usize(..4) == 0)];
+        let mut step = |status: &str| json!({"type": (["click", "Fill"][dice.usize(..2)]), "label": text(dice), "url": text(dice), "status": status});
+        json!({"test": {"name": format!("t{test}"), "story": "S1"}, "steps": [step("passed"), step(status)], "result": {"status": status}})
+    };
+    let attempts = [attempt(0), attempt(1), attempt(2)];
+    let started_at = format!("2026-05-0{}T1{}:00:00Z", dice.usize(1..5), dice.usize(..3));
+    let [project, package] = ["p", "k"].map(|name| format!("{name}{}", dice.usize(..2)));
+    json!({"run": {"id": format!("r{number}"), "project": project, "package": package, "started_at": started_at}, "attempts": attempts})
+}
+
+/// The server has an index, a command has none, and SQL shares no code with either.
+fn compare(desk: &Desk, server: &Server, dice: &mut fastrand::Rng) {
+    let (steps, mut hits) = (server.json("/v1/search?scope=steps&limit=0"), 0);
+    let steps = steps["items"].as_array().unwrap();
+    assert_eq!(desk.rows("SELECT count(*) FROM steps"), [steps.len().to_string()]);
+    let fold = |text: &str| text.to_lowercase().replace('ς', "σ");
+    for round in 0..60 {
+        let letters: Vec<char> =
+            steps[dice.usize(..steps.len())]["label"].as_str().unwrap().to_uppercase().chars().collect();
+        let start = dice.usize(..letters.len());
+        let term: String = letters[start..=dice.usize(start..letters.len())].iter().collect();
+        let (name, column, value) =
+            [("", "", ""), ("status", "status", "failed"), ("step_type", "type", "fill"), ("package", "package", "k1")]
+                [dice.usize(..4)];
+        let is_hit = |step: &&Value| {
+            ["label", "url"].iter().any(|column| fold(step[column].as_str().unwrap()).contains(&fold(&term)))
+                && (name.is_empty() || fold(step[column].as_str().unwrap()) == value)
+        };
+        let expected: Vec<&Value> = steps.iter().filter(is_hit).collect();
+        let encoded: String = term.bytes().map(|byte| format!("%{byte:02x}")).collect();
+        let filter = if name.is_empty() { String::new() } else { format!("&{name}={value}") };
+        let page = server.json(&format!("/v1/search?scope=steps&limit=7&q={encoded}{filter}"));
+        assert_eq!(page["total"], expected.len(), "{term:?}{filter}");
+        assert_eq!(page["items"], json!(expected[..expected.len().min(7)]), "{term:?}{filter}");
+        hits += expected.len();
+        if round % 30 == 0 {
+            assert_eq!(
+                cells(&server.json(&format!("/v1/search?q={encoded}")), ""),
+                desk.list(&["search", "-q", &term], ""),
+                "{term:?}"
+            );
+        }
+    }
+    assert!(hits > 400);
+    for list in ["verdicts", "trend", "coverage"] {
+        assert_eq!(cells(&server.json(&format!("/v1/{list}?limit=0")), ""), desk.list(&[list, "--limit", "0"], ""));
+    }
+}
+
+#[test]
+fn answers_are_the_same_with_fresh_files_late_data_compaction_and_a_purge() {
+    let (desk, mut dice) = (Desk::new(), fastrand::Rng::with_seed(1));
+    let server = desk.listen(&["serve", "--roles", "gateway,query"]);
+    let send = |numbers: std::ops::Range<usize>, dice: &mut fastrand::Rng| {
+        for number in numbers {
+            server.post("/v1/events", run(number, dice).to_string()).send().unwrap().error_for_status().unwrap();
+        }
+    };
+    send(0..20, &mut dice);
+    compare(&desk, &server, &mut dice);
+    desk.ok(&["compact", "--grace", "0s"]);
+    send(20..26, &mut dice);
+    compare(&desk, &server, &mut dice);
+    desk.ok(&["purge", "--value", "quokka77"]);
+    desk.ok(&["purge", "--run-id", "r3"]);
+    compare(&desk, &server, &mut dice);
+    assert_eq!(server.json("/v1/search?scope=steps&q=quokka77")["total"], 0);
+}
