@@ -5,12 +5,12 @@ use std::sync::{Arc, OnceLock};
 
 use foldhash::{HashMap, HashSet};
 
+use crate::branches::default_branches;
 use crate::catalogue::{Status, Symptom};
 use crate::verdicts::Verdicts;
 use crate::{Annotations, Attempt, AttemptKey, Catalogue, FailedStep, Id, Origin, Subject, Text};
 
 pub(crate) const DAY_MICROS: i64 = 86_400_000_000;
-const DEFAULT_BRANCHES: [&str; 4] = ["main", "master", "trunk", "develop"];
 
 /// What a ledger is made from, in any order.
 #[derive(Default)]
@@ -270,28 +270,13 @@ impl Ledger {
         let mut runs: Vec<Run> = runs.into_values().collect();
         runs.sort_unstable_by_key(|run| (run.started_at, key(&run.origin).map(|text| &catalogue[text])));
 
-        let mut branches = HashMap::<_, HashMap<Text, usize>>::default();
-        for Run { origin, .. } in &runs {
-            *branches.entry((origin.project, origin.package)).or_default().entry(origin.branch).or_default() += 1;
-        }
-        let rank = |(branch, runs): (Text, usize)| {
-            (
-                DEFAULT_BRANCHES.iter().rev().position(|name| *name == &catalogue[branch]),
-                runs,
-                std::cmp::Reverse(&catalogue[branch]),
-            )
-        };
-        let default = |counts: HashMap<Text, usize>| {
-            counts.into_iter().max_by_key(|count| rank(*count)).map(|(branch, _)| branch)
-        };
-        let defaults: HashMap<_, _> =
-            branches.into_iter().map(|(package, counts)| (package, default(counts))).collect();
+        let defaults = default_branches(catalogue, &runs);
         let (mut revisions, mut numbers) = (HashMap::default(), HashMap::default());
         for (run, number) in runs.iter_mut().zip(0..) {
             let Origin { project, package, commit, branch, .. } = run.origin;
             run.revision =
                 if commit.is_empty() { number } else { *revisions.entry((project, commit)).or_insert(number) };
-            run.branch = Some(branch).filter(|branch| Some(*branch) != defaults[&(project, package)]);
+            run.branch = Some(branch).filter(|branch| Some(branch) != defaults.get(&(project, package)));
             numbers.insert(key(&run.origin), number);
         }
         self.run_of_origin =

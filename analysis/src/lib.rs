@@ -3,6 +3,7 @@
 //! No answer depends on the order in which attempts were added, and none draws on another project's.
 
 mod annotations;
+mod branches;
 mod catalogue;
 mod choice;
 mod ledger;

@@ -30,7 +30,9 @@ pub fn read_codeowners(content: &[u8], package: Option<&str>, folder: &str) -> R
             })
             .collect()
     };
-    for (line, number) in encoding_rs::UTF_8.decode(content).0.lines().map(str::trim).zip(1..) {
+    for (line, number) in
+        encoding_rs::UTF_8.decode(content).0.replace("\r\n", "\n").split(['\n', '\r']).map(str::trim).zip(1..)
+    {
         if line.trim_start_matches('^').starts_with('[') {
             of_section = names(line.rsplit(']').next().unwrap_or_default());
         } else if !line.is_empty() && !line.starts_with('#') {
@@ -49,7 +51,11 @@ pub fn read_codeowners(content: &[u8], package: Option<&str>, folder: &str) -> R
             });
         }
     }
-    Ok(rules)
+    if rules.is_empty() {
+        Err("it has no rule; a line with only `*` gives every test no owner".into())
+    } else {
+        Ok(rules)
+    }
 }
 
 /// For the path itself, and for what lies under it.

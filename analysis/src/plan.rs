@@ -34,7 +34,7 @@ const NAMES: [(Field, &str); 6] = [
     (Field::Package, "package"),
     (Field::StoryTitle, "storytitle storyname"),
     (Field::Title, "title conditiontitle description summary name"),
-    (Field::Reviewed, "reviewed isreviewed reviewstate reviewstatus review confirmed approved"),
+    (Field::Reviewed, "reviewed isreviewed reviewstate reviewstatus review confirmed approved status state"),
 ];
 const YES: &str = "yes y true 1 x ✓ ✔ reviewed confirmed approved accepted done";
 const NO: &str = "no n false 0 na unreviewed notreviewed unconfirmed pending pendingreview inreview needsreview draft todo open rejected";
@@ -93,9 +93,10 @@ pub fn read_plan(content: &[u8]) -> Result<Vec<Planned>, String> {
             from_document(document).or_else(|cause| table.unwrap_or(Err(cause)))?
         }
         (_, Some(rows)) => rows?,
-        (Err(cause), None) if text.trim_start().starts_with(['{', '[', '-']) || text.contains("stories:") => {
+        (Err(cause), None) if text.trim_start().starts_with(['{', '[', '-', '/', '`']) || text.contains("stories:") => {
             return Err(format!("it is no valid JSON or YAML: {cause}"));
         }
+        _ if text.trim().is_empty() => return Err("it is empty".into()),
         _ => return Err("no header names a story column; use story, condition, package, title and reviewed".into()),
     };
     if rows.iter().any(|row| {
@@ -156,6 +157,7 @@ fn from_table(text: &str) -> Option<Result<Vec<Planned>, String>> {
         let above = rows.last().filter(|_| record.get(story_column).is_none_or(|story| story.trim().is_empty()));
         match planned(&cells, &Planned { reviewed: false, ..above.cloned().unwrap_or_default() }) {
             Ok(row) if above.is_some() && row.condition.is_none() => {}
+            Ok(row) if is_footer(&row.story) => {}
             Ok(row) => rows.push(row),
             Err(cause) => {
                 return Some(Err(format!("line {}: {cause}", record.position().map_or(0, csv::Position::line))));
@@ -163,6 +165,13 @@ fn from_table(text: &str) -> Option<Result<Vec<Planned>, String>> {
         }
     }
     Some(Ok(rows))
+}
+
+/// A sum or a rule under the table.
+fn is_footer(story: &str) -> bool {
+    let (first_word, rest) = story.split_at(story.find(|letter: char| !letter.is_alphabetic()).unwrap_or(story.len()));
+    !story.contains(char::is_alphanumeric)
+        || (["total", "totals"].contains(&plain(first_word).as_str()) && !rest.starts_with(['-', '_']))
 }
 
 fn member<'a>(object: &'a Value, names: &[&str]) -> Option<&'a Value> {

@@ -51,7 +51,8 @@ fn bad(cause: impl ToString) -> Problem {
 impl Queries {
     /// Of the filter, the project and the package say where.
     pub async fn annotate(&self, change: Annotate, filter: Filter) -> Result<Annotated, Problem> {
-        let filter = Filter { project: filter.project, package: filter.package, ..Filter::default() };
+        let filter =
+            Filter { project: filter.project, package: filter.package, variant: filter.variant, ..Filter::default() };
         self.answer(move |session| async move {
             let (project, edit) = prepare(&session, change, &filter).await?;
             let (lake, mut redactor, mut done) = (&session.queries.lake, Redactor::new(Recall::Nothing), String::new());
@@ -114,10 +115,12 @@ async fn prepare(session: &Session, change: Annotate, filter: &Filter) -> Result
             (project, quarantine(test_id, asked)?)
         }
         Annotate::Release(test) => {
-            let (project, test_id) = identify(&test).await?;
-            let edit: Edit = Box::new(move |annotations, _| match release(annotations, &test_id, |_| true) {
-                0 => Err(ProblemKind::NotFound.because(format!("{test_id} is not in quarantine"))),
-                _ => Ok(format!("{test_id} is out of quarantine")),
+            let ((project, test_id), variant) = (identify(&test).await?, given(&filter.variant).map(String::from));
+            let edit: Edit = Box::new(move |annotations, _| {
+                match release(annotations, &test_id, |entry| variant.is_none() || entry.variant == variant) {
+                    0 => Err(ProblemKind::NotFound.because(format!("the quarantine has no such entry for {test_id}"))),
+                    _ => Ok(format!("{test_id} is out of quarantine")),
+                }
             });
             (project, edit)
         }

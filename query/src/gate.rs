@@ -78,7 +78,7 @@ async fn judge(session: &Session, run_id: &str, filter: &Filter) -> Result<Gate,
     } else if let Some(run) = runs.iter().find(|run| count(run, "passed") + count(run, "failed") == 0) {
         (Outcome::NoAttempts, format!("no test ran in {}", text(run, "package")))
     } else if blamed > 0 {
-        (Outcome::Blamed, format!("{blamed} new {}", if blamed == 1 { "failure" } else { "failures" }))
+        (Outcome::Blamed, format!("{blamed} {} of its own", if blamed == 1 { "failure" } else { "failures" }))
     } else {
         (Outcome::Passed, if failures.is_empty() { "no test failed" } else { "no failure is this run's own" }.into())
     };

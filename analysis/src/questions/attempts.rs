@@ -105,6 +105,9 @@ pub(super) fn verdicts<'a>(choice: &'a Choice<'a>, blame: &Blame) -> Table<'a> {
         let (verdict, (verdict_rule, verdict_reason)) = (judgement.verdict(), judgement.explain(ledger));
         let results = earlier(ledger.history(case), position as usize, EARLIER_RESULTS);
         let quarantined = choice.quarantine(case).is_some();
+        // Without a branch, the earlier failure may be this very change's.
+        let is_own =
+            verdict == Verdict::New || (verdict == Verdict::Broken && ledger.run(failure.run).origin.branch.is_empty());
         Judged {
             attempt: columns(ledger, &ledger.attempts[failure.attempt as usize]),
             verdict: verdict.name(),
@@ -116,7 +119,7 @@ pub(super) fn verdicts<'a>(choice: &'a Choice<'a>, blame: &Blame) -> Table<'a> {
             failing_step: ledger.catalogue.given(failure.step),
             is_final,
             quarantined,
-            blamed: is_final && verdict == Verdict::New && !quarantined,
+            blamed: is_final && is_own && !quarantined,
             owners: ledger.owners(case),
         }
     })

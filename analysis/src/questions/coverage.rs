@@ -132,7 +132,9 @@ impl Choice<'_> {
     }
 
     pub(super) fn takes_planned(&self, planned: &Planned) -> bool {
-        given(&self.filter.package).zip(planned.package.as_deref()).is_none_or(|(wanted, own)| wanted == own)
+        given(&self.filter.package)
+            .zip(planned.package.as_deref())
+            .is_none_or(|(wanted, own)| folded(wanted) == folded(own))
             && self.takes_story(&planned.story)
             && self.filter.of_tests().iter().all(|(column, test)| {
                 *column != "condition" || test.takes(planned.condition.as_deref().unwrap_or_default())
@@ -154,7 +156,7 @@ fn stories<'a>(choice: &Choice<'a>, fresh_from: i64) -> Vec<Story<'a>> {
         }
         if choice.takes_planned(planned) {
             stories
-                .entry((project, package, id.to_lowercase()))
+                .entry((project, package.map(folded), id.to_lowercase()))
                 .or_insert(Story { project, package, id, ..Story::default() })
                 .plan
                 .push(planned);
@@ -172,10 +174,11 @@ fn stories<'a>(choice: &Choice<'a>, fresh_from: i64) -> Vec<Story<'a>> {
         let (project, package) = (&catalogue[project], Some(&catalogue[package]));
         let by_condition = || *story_of_condition.get(&(project, catalogue[condition?].to_lowercase()))?;
         let Some(id) = catalogue.given(story).or_else(by_condition) else { continue };
-        let (own, joined) = ((project, package, id.to_lowercase()), (project, None, id.to_lowercase()));
+        let (own, joined) = ((project, package.map(folded), id.to_lowercase()), (project, None, id.to_lowercase()));
         let key = if stories.contains_key(&joined) && !stories.contains_key(&own) { joined } else { own };
         let story = stories.entry(key).or_insert(Story { project, package, id, ..Story::default() });
         story.id = if story.plan.is_empty() { story.id.min(id) } else { story.id };
+        story.package = story.package.and(package);
         story.results.extend(results);
     }
     let mut stories: Vec<Story<'_>> = stories.into_values().filter(|story| choice.takes_story(story.id)).collect();

@@ -154,7 +154,12 @@ impl<'a> Choice<'a> {
             return Err(ProblemKind::NotFound
                 .because(format!("the test {test:?} is in {project}/{package}, with the variants {variants:?}")));
         };
-        let test_id = if ledger.cases_of_test.contains_key(test) { test } else { ledger.present_id(case) };
+        let mut own =
+            ledger.catalogue.subjects.iter().zip(&ledger.case_of_subject).filter(|(_, own)| cases.contains(own));
+        let named = own
+            .find(|(subject, _)| &ledger.catalogue[subject.name] == test)
+            .map(|(subject, _)| &ledger.catalogue[subject.test_id]);
+        let test_id = named.unwrap_or(test);
         Ok((ledger.catalogue[ledger.subject(case).project].into(), test_id.into()))
     }
 }

@@ -77,7 +77,7 @@ fn a_plan_gives_each_story_its_state_and_joins_packages() {
 
 #[test]
 fn a_plan_reads_alike_however_it_was_saved() {
-    let sheet = "Release 4 plan;;\r\n;;\r\n STORY ID ;Test Condition;Review Status\r\nS1;A;Reviewed\r\n;;\r\n;B;draft\r\nS2;;X\r\n";
+    let sheet = "Release 4 plan;;\r\n;;\r\n STORY ID ;Test Condition;Review Status\r\nS1;A;Reviewed\r\n;;\r\n;B;draft\r\nS2;;X\r\nTotal: 3;;\r\n";
     let utf16: Vec<u8> =
         format!("\u{feff}{}", sheet.replace(';', "\t")).encode_utf16().flat_map(u16::to_le_bytes).collect();
     let forms: [&[u8]; 5] = [

@@ -10,9 +10,16 @@ fn only_a_runs_own_failures_block_it() {
     assert_eq!(["r0", "r1", "r3", "r4"].map(|run_id| gate(&desk, run_id).code), [0, 0, 0, 1]);
     says(
         &gate(&desk, "r4").out,
-        &["## Failed: 1 new failure", "### This run's own (1)", "`p0 › t0` | new |", "x is null"],
+        &["## Failed: 1 failure of its own", "### This run's own (1)", "`p0 › t0` | new |", "x is null"],
     );
     says(&gate(&desk, "r3").out, &["## Passed", "Not this run's", "| flaky |"]);
+}
+
+#[test]
+fn a_second_push_does_not_pass_where_no_default_branch_is_known() {
+    assert_eq!(gate(&script("pr-7:P pr-7:F pr-7:F").desk(), "r2").code, 1);
+    assert_eq!(gate(&Script { has_commits: false, ..script("P F F") }.desk(), "r2").code, 1);
+    assert_eq!(gate(&script("P F F").desk(), "r2").code, 0);
 }
 
 #[test]

@@ -83,7 +83,7 @@ fn history_survives_a_rename_by_a_declared_id_or_an_alias() {
         .collect();
     assert!(chances[0] > chances[1], "a failure makes the next one likelier: {chances:?}");
 
-    desk.ok(&["alias", "--remove", &desk.list(&["alias"], "former_test_id")[0]]);
+    desk.ok(&["alias", "--remove", "t0"]);
     assert_eq!(desk.list(&["history", "renamed"], "run_id").len(), 3);
     says(&desk.fails(2, &["history", "0123abcd"]), &["no test \"0123abcd\"", "test_id"]);
 }
