@@ -5,12 +5,14 @@
 
 PYTHON is the interpreter that `tests/full/install` sets up. A commit is one run of 25 events, and
 the runs cover the last 30 days in order. Both lakes are local folders, under a server with the
-default settings. Each figure is a median, and the two lakes take turns.
+default settings. Each figure is a median, and the two lakes take turns. A failed run keeps its
+folder.
 """
 
 import argparse
 import itertools
 import os
+import shutil
 import statistics
 import sys
 import tempfile
@@ -102,7 +104,7 @@ def measure(title: str, sides: list[Side], runs: int) -> None:
     compare("Search of everything", sides, get("/v1/search", q="shelf 0 is empty"), 7)
     compare("Search of the last day", sides, get("/v1/search", q="shelf 0", since="1d"), 21)
     compare("One run", sides, get(f"/v1/runs/run-{runs // 2}"), 21)
-    compare("Flaky tests", sides, get("/v1/flaky"), 7)
+    compare("Flaky tests of the last day", sides, get("/v1/flaky", since="1d"), 7)
     compare("SQL over all steps", sides, lambda side: side.server.sql(BY_LABEL), 21)
     compare("The same, from a new process", sides, lambda side: side.cli.sql(BY_LABEL), 11)
     compare("Commit", sides, lambda side: side.post(side.new_run()), 201)
@@ -117,7 +119,9 @@ def main() -> None:
     options = parser.parse_args()
     binary, runs = Path(os.environ["TESTLAKE_BIN"]).resolve(), options.commits
 
-    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+    scratch = tempfile.mkdtemp()
+    print(f"in {scratch}", flush=True)
+    with ExitStack() as stack:
         sides = []
         for name in ("small", "bulk"):
             lake = folder_lake(Path(scratch, name, "lake"))
@@ -146,6 +150,7 @@ def main() -> None:
         measure("After `compact --grace 0s`", sides, runs)
         for side in sides:
             side.cli.run("verify")
+    shutil.rmtree(scratch)
 
 
 if __name__ == "__main__":

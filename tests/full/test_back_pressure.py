@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from support.batches import EVENTS_PER_ATTEMPT, JSON_HEADERS, batch, encode, write_native
-from support.cli import EXIT_NEEDS_OPERATOR, Cli
+from support.cli import EXIT_UNAVAILABLE, Cli
 from support.counts import Counts, counts, delta_counts, wait_until_processed
 from support.polling import poll_until, poll_until_equal
 from support.processes import Daemon
@@ -109,10 +109,11 @@ def test_a_full_disk_is_named_and_loses_nothing_that_was_acknowledged(small_disk
         assert acknowledged < 1000, "the disk does not fill"
 
     assert acknowledged > 0
-    assert refusal.status >= 500
+    # So that senders keep their data and try again.
+    assert refusal.status == 503
     assert b"space" in refusal.body
     report = write_native(tmp_path / "runs.ndjson", (batch(f"late-{n}", 500) for n in range(20)))
-    assert "space" in testlake.run("ingest", report, *TIMEOUT, expect=EXIT_NEEDS_OPERATOR).stderr
+    assert "space" in testlake.run("ingest", report, *TIMEOUT, expect=EXIT_UNAVAILABLE).stderr
     assert counts(server) == counts(testlake) == Counts.of_batches(acknowledged)
 
     (disk / "ballast").unlink()
