@@ -17,6 +17,7 @@ pub struct Annotations {
     pub quarantine: Vec<Quarantined>,
     /// The last that matches wins.
     pub owners: Vec<OwnerRule>,
+    pub baselines: Vec<Baseline>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -27,6 +28,16 @@ pub struct Quarantined {
     pub reason: String,
     pub added_at: Timestamp,
     pub expires_at: Timestamp,
+}
+
+/// An accepted screenshot, which later ones of its test, variant and name are compared with.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Baseline {
+    pub test_id: String,
+    pub variant: String,
+    pub name: Option<String>,
+    pub run_id: String,
+    pub digest: String,
 }
 
 impl Annotations {

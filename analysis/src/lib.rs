@@ -15,7 +15,7 @@ mod signature;
 mod table;
 mod verdicts;
 
-pub use annotations::{Annotations, Quarantined};
+pub use annotations::{Annotations, Baseline, Quarantined};
 pub use catalogue::{Attempt, Catalogue, Cataloguer, FailedStep, Id, Origin, Outcome, Subject, Text};
 pub use choice::{AttemptKey, Choice, HasSteps};
 pub use ledger::{Facts, Ledger};

@@ -1,4 +1,4 @@
-//! `testlake plan`, `owners`, `quarantine` and `alias`. Without arguments, each lists what is stored.
+//! `testlake plan`, `owners`, `quarantine`, `alias` and `baseline`. Without arguments, each lists what is stored.
 
 use std::fs::File;
 use std::io::Read;
@@ -60,6 +60,23 @@ pub(crate) struct Alias {
     remove: Option<String>,
     #[command(flatten)]
     list: List,
+}
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Baseline {
+    /// Accept the screenshots of the run that --run-id names
+    Set(List),
+    /// List the accepted screenshots
+    List(List),
+}
+
+impl Baseline {
+    pub(crate) async fn run(self, place: &Place) -> Result<(), Problem> {
+        match self {
+            Self::Set(list) => change_or_list(Some(Annotate::Baselines), Analysis::Baselines, list, place).await,
+            Self::List(list) => change_or_list(None, Analysis::Baselines, list, place).await,
+        }
+    }
 }
 
 impl Plan {
@@ -129,6 +146,7 @@ async fn change_or_list(change: Option<Annotate>, listing: Analysis, list: List,
                 Annotate::Quarantine(entry) => server.request(Method::POST, &["v1", "quarantine"]).json(&entry),
                 Annotate::Release(test) => server.request(Method::DELETE, &["v1", "quarantine", &test]),
                 Annotate::Alias(former, present) => server.request(Method::PUT, &["v1", "aliases", &former, &present]),
+                Annotate::Baselines => server.request(Method::PUT, &["v1", "baselines"]),
                 Annotate::Unalias(former) => server.request(Method::DELETE, &["v1", "aliases", &former]),
             };
             fetch(&server, request.query(&list.filter)).await?

@@ -2,15 +2,13 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use clap::ValueEnum;
-use futures::{StreamExt, TryStreamExt};
 use reqwest::{Method, RequestBuilder};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use testlake_ingest::GatewayClient;
-use testlake_proto::{Filter, Page, Paging, Problem, ProblemKind, Search};
+use testlake_proto::{Filter, Page, Paging, Problem, ProblemKind};
 use testlake_query::{Analysis, Queries, Question};
 
 use crate::place::Place;
@@ -60,26 +58,6 @@ pub(crate) struct Sql {
     view: View,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum ExportFormat {
-    /// Everything, with captures inline; it can be ingested again
-    Native,
-    /// One attempt a line
-    Ndjson,
-    /// One attempt a row
-    Csv,
-}
-
-#[derive(clap::Args)]
-pub(crate) struct Export {
-    #[arg(long, short, env = "TESTLAKE_FORMAT", value_enum, ignore_case = true)]
-    format: ExportFormat,
-    #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    filter: Filter,
-}
-
 pub(crate) async fn page(question: &Question, filter: Filter, paging: &Paging, place: &Place) -> Result<Page, Problem> {
     let Some(server) = place.client()? else {
         return Queries::for_one_question(place.open_lake().await?, &filter)?
@@ -105,8 +83,12 @@ impl List {
 }
 
 impl<Own: clap::Args> ListWith<Own> {
-    pub(crate) async fn run(self, analysis: impl FnOnce(Own) -> Analysis, place: &Place) -> Result<(), Problem> {
-        self.list.run(Question::Analysis(analysis(self.own)), place).await
+    pub(crate) async fn run(self, question: impl FnOnce(Own) -> Question, place: &Place) -> Result<(), Problem> {
+        self.list.run(question(self.own), place).await
+    }
+
+    pub(crate) async fn analyse(self, analysis: impl FnOnce(Own) -> Analysis, place: &Place) -> Result<(), Problem> {
+        self.run(|own| Question::Analysis(analysis(own)), place).await
     }
 }
 
@@ -121,34 +103,6 @@ impl Sql {
         };
         self.view.show(&page, None)
     }
-}
-
-impl Export {
-    pub(crate) async fn run(self, place: &Place) -> Result<(), Problem> {
-        let Self { format, output, filter } = self;
-        let format = match format {
-            ExportFormat::Native => return export_native(&filter, &output, place).await,
-            ExportFormat::Ndjson => Format::Ndjson,
-            ExportFormat::Csv => Format::Csv,
-        };
-        let paging = Paging { limit: Some(0), cursor: None };
-        List { view: View { format, output, paging }, filter }.run(Question::Search(Search::default()), place).await
-    }
-}
-
-async fn export_native(filter: &Filter, output: &Output, place: &Place) -> Result<(), Problem> {
-    let mut chunks = match place.client()? {
-        Some(server) => {
-            let response = server.send_patiently(server.request(Method::GET, &["v1", "export"]).query(filter)).await?;
-            response.bytes_stream().map_ok(Vec::from).map_err(move |cause| server.unavailable(cause)).boxed()
-        }
-        None => Queries::new(place.open_lake().await?)?.export_native(filter)?.boxed(),
-    };
-    let (mut out, mut written) = (output.open()?, Ok(()));
-    while let Some(chunk) = chunks.try_next().await?.filter(|_| written.is_ok()) {
-        written = out.write_all(&chunk);
-    }
-    output.close(written.and_then(|()| out.flush()))
 }
 
 pub(crate) async fn fetch<T: DeserializeOwned>(server: &GatewayClient, request: RequestBuilder) -> Result<T, Problem> {
@@ -175,8 +129,8 @@ impl Output {
         self.close(write(&mut out).and_then(|()| out.flush()))
     }
 
-    pub(crate) fn is_file(&self) -> bool {
-        self.output.is_some()
+    pub(crate) fn path(&self) -> Option<&Path> {
+        self.output.as_deref()
     }
 
     fn open(&self) -> Result<BufWriter<Box<dyn Write>>, Problem> {
@@ -188,9 +142,11 @@ impl Output {
 
     /// A reader such as `head` may leave early.
     fn close(&self, written: io::Result<()>) -> Result<(), Problem> {
-        written.or_else(
-            |cause| if cause.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(self.unwritable(&cause)) },
-        )
+        written.or_else(|cause| match cause.downcast::<Problem>() {
+            Ok(of_the_input) => Err(of_the_input),
+            Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            Err(cause) => Err(self.unwritable(&cause)),
+        })
     }
 
     fn unwritable(&self, cause: &io::Error) -> Problem {

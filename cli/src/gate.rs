@@ -70,7 +70,7 @@ impl Gate {
             Format::Markdown => out.write_all(gate.markdown.as_bytes()),
             Format::Json => writeln!(out, "{}", serde_json::to_string(&gate)?),
         })?;
-        if output.is_file() {
+        if output.path().is_some() {
             eprintln!("{}", print::inert(&gate.reason));
         }
         Ok(match gate.outcome {

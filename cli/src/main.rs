@@ -1,16 +1,20 @@
 //! The `testlake` binary: arguments and wiring.
 
 mod annotate;
+mod api;
 mod ask;
 mod cache;
 mod demo;
+mod export;
 mod gate;
 mod ingest;
+mod jira;
 mod kafka;
 mod place;
 mod print;
 mod purge;
 mod redact;
+mod report;
 mod rules;
 mod search;
 mod serve;
@@ -23,7 +27,7 @@ use std::process::ExitCode;
 
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
-use testlake_proto::{Blame, Coverage, Filter, History, Problem, ProblemKind, Trend};
+use testlake_proto::{Blame, Coverage, Filter, History, Problem, ProblemKind, Runs, Trend};
 use testlake_query::{Analysis, Question};
 use tracing_subscriber::EnvFilter;
 
@@ -103,13 +107,21 @@ enum Command {
     Alias(annotate::Alias),
     /// List the runs, newest first
     #[command(after_help = "Example: testlake runs --status failed")]
-    Runs(List),
+    Runs(ListWith<Runs>),
     /// Run read-only SQL over runs, attempts, steps, captures, rejects and the analyses
     #[command(after_help = "Example: testlake sql \"SELECT status, count(*) FROM attempts GROUP BY status\"")]
     Sql(ask::Sql),
     /// Write out all that the filters choose
     #[command(after_help = "Example: testlake export --format native -o lake.ndjson")]
-    Export(ask::Export),
+    Export(export::Export),
+    /// Write a report or an evidence packet for a run, a test or any filter
+    #[command(after_help = "Example: testlake report --last --open")]
+    Report(report::Report),
+    /// Open a run's trace in Playwright's viewer
+    Trace(report::Trace),
+    /// Accept screenshots, which later visual captures are compared with
+    #[command(subcommand)]
+    Baseline(annotate::Baseline),
     /// Show what a file would lose, and by which rule; nothing is stored
     #[command(after_help = "Example: testlake redact junit.xml --project shop")]
     Redact(redact::Redact),
@@ -176,18 +188,21 @@ async fn run(command: Command, place: Place) -> Result<u8, Problem> {
         Command::Serve(serve) => serve.run(&place).await,
         Command::Search(search) => search.run(&place).await,
         Command::Detail(detail) => detail.run(&place).await,
-        Command::Verdicts(list) => list.run(Analysis::Verdicts, &place).await,
+        Command::Verdicts(list) => list.analyse(Analysis::Verdicts, &place).await,
         Command::Flaky(list) => list.run(Question::Analysis(Analysis::Flaky), &place).await,
-        Command::Failures(list) => list.run(Analysis::Failures, &place).await,
-        Command::History { test, list } => list.run(|asked| Analysis::History(test, asked), &place).await,
-        Command::Trend(list) => list.run(Analysis::Trend, &place).await,
-        Command::Coverage(list) => list.run(Analysis::Coverage, &place).await,
+        Command::Failures(list) => list.analyse(Analysis::Failures, &place).await,
+        Command::History { test, list } => list.analyse(|asked| Analysis::History(test, asked), &place).await,
+        Command::Trend(list) => list.analyse(Analysis::Trend, &place).await,
+        Command::Coverage(list) => list.analyse(Analysis::Coverage, &place).await,
         Command::Plan(plan) => plan.run(&place).await,
         Command::Quarantine(quarantine) => quarantine.run(&place).await,
         Command::Owners(owners) => owners.run(&place).await,
         Command::Alias(alias) => alias.run(&place).await,
         Command::Runs(list) => list.run(Question::Runs, &place).await,
         Command::Sql(sql) => sql.run(&place).await,
+        Command::Report(report) => report.run(&place).await,
+        Command::Trace(trace) => trace.run(&place).await,
+        Command::Baseline(baseline) => baseline.run(&place).await,
         Command::Export(export) => export.run(&place).await,
     }
     .map(|()| 0)

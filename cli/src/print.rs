@@ -28,7 +28,8 @@ pub(crate) fn table_columns(question: &Question) -> &'static str {
         Question::Search(_) | Question::Test { .. } => {
             return "started_at package run_id test_name variant retry status error";
         }
-        Question::Runs => return "started_at project package run_id branch passed failed skipped incomplete errors",
+        Question::Captures => return "started_at package run_id test_name capture_kind name digest",
+        Question::Runs(_) => return "started_at project package run_id branch passed failed skipped incomplete errors",
         Question::Analysis(analysis) => analysis,
     };
     match analysis {
@@ -50,7 +51,7 @@ pub(crate) fn table_columns(question: &Question) -> &'static str {
             "package test_name variant state last_run_at runs_missed test_id"
         }
         Analysis::Trend(Trend { show: Show::Locators, .. }) => "package locator uses failures heals tests last_seen_at",
-        Analysis::Trend(Trend { by: By::Package, .. }) => {
+        Analysis::Trend(Trend { by: By::Package | By::Project, .. }) => {
             "day project package attempts pass_rate flake_rate mean_duration_ms"
         }
         Analysis::Trend(Trend { by: By::Owner, .. }) => {
@@ -64,6 +65,7 @@ pub(crate) fn table_columns(question: &Question) -> &'static str {
         Analysis::Quarantine => "package test_name variant broken reason expires_at test_id",
         Analysis::Plan => "project package story condition reviewed title",
         Analysis::Aliases => "project former_test_id test_id test_name",
+        Analysis::Baselines => "project test_name variant name run_id",
         Analysis::Owners => "project package suite test_name variant owners",
     }
 }

@@ -14,13 +14,14 @@ use testlake_lake::{Lake, Metrics};
 use testlake_processor::{Processor, Settings};
 use testlake_proto::{Problem, ProblemKind};
 use testlake_query::{Queries, query_routes};
+use testlake_web::page_routes;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::kafka::Kafka;
 use crate::place::Place;
 use crate::upkeep::{Grace, keep_up_for_ever};
-use crate::{blocking, ingest, rules, signals};
+use crate::{api, blocking, ingest, rules, signals};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Role {
@@ -28,7 +29,7 @@ enum Role {
     Gateway,
     /// Moves batches from Kafka to the lake
     Processor,
-    /// Answers questions over HTTP
+    /// Answers questions over HTTP, and serves the pages
     Query,
     /// Applies retention, merges small files and deletes unused ones
     Maintenance,
@@ -100,7 +101,7 @@ impl Serve {
             None => (ingest::embedded(lake.clone(), metrics.clone()), None),
         };
         let gateway = has(Role::Gateway).then(|| gateway_routes(destination, self.limits, place.timeout / 3));
-        let queries = has(Role::Query).then(|| Queries::new(lake.clone())).transpose()?.map(query_routes);
+        let queries = has(Role::Query).then(|| Queries::new(lake.clone())).transpose()?.map(reading_routes);
         if has(Role::Maintenance) {
             tokio::spawn(keep_up_for_ever(
                 lake.clone(),
@@ -143,9 +144,8 @@ pub(crate) async fn serve_until(
 ) -> Result<(), Problem> {
     let failed = |cause| ProblemKind::Internal.because(cause);
     println!("listening on http://{}", listener.local_addr().map_err(failed)?);
-    let routes = routes.fallback(async || {
-        ProblemKind::NotFound.because("there is no such route; try /v1/runs, /v1/search?q=, /v1/flaky or /v1/coverage")
-    });
+    let routes =
+        routes.fallback(async || ProblemKind::NotFound.because("there is no such route in this server's roles"));
     let routes = routes.method_not_allowed_fallback(async || {
         ProblemKind::WrongMethod.because("this route takes another method; see the Allow header")
     });
@@ -154,6 +154,10 @@ pub(crate) async fn serve_until(
         served = axum::serve(listener, routes).with_graceful_shutdown(stop.clone().cancelled_owned()) => served.map_err(failed),
         () = async { stop.cancelled().await; tokio::time::sleep(patience).await } => Ok(()),
     }
+}
+
+pub(crate) fn reading_routes(queries: Queries) -> Router {
+    query_routes(queries.clone()).merge(page_routes(api::local_site(queries)))
 }
 
 pub(crate) fn operator_routes(lake: Lake, metrics: &Metrics) -> Router {

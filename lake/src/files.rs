@@ -24,6 +24,29 @@ use crate::{DataFile, Kind, LakeError, Store};
 
 /// The columns that queries prune by. Free text stays out of footers.
 const WITH_STATISTICS: [&str; 6] = ["project", "package", "run_id", "test_id", "status", "started_at"];
+/// Zstandard shrinks these much more than Snappy does. For the others, setting it up costs every reader more than it saves.
+const PACKED_TIGHTLY: [&str; 17] = [
+    "started_at",
+    "duration_ms",
+    "test_id",
+    "suite",
+    "test_name",
+    "label",
+    "locator",
+    "value",
+    "url",
+    "error",
+    "stack",
+    "stdout",
+    "stderr",
+    "attributes",
+    "parameters",
+    "environment",
+    "text",
+];
+const ZSTD_LEVEL: i32 = 5;
+/// Of decoded rows, which are not worth packing tightly.
+const SMALL_BYTES: u64 = 64 << 10;
 /// A question about one attempt reads one row group.
 const MAX_GROUP_ROWS: usize = 32 << 10;
 const BATCH_ROWS: usize = 8192;
@@ -70,13 +93,24 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
+    /// For a commit's rows, which compaction soon writes again.
     pub(crate) fn new(kind: Kind, day: i32) -> Result<Self, LakeError> {
+        Self::with(kind, day, &[])
+    }
+
+    fn with(kind: Kind, day: i32, packed_tightly: &[&str]) -> Result<Self, LakeError> {
         let mut properties = WriterProperties::builder()
-            .set_compression(Compression::ZSTD(ZstdLevel::default()))
+            .set_compression(Compression::SNAPPY)
             .set_max_row_group_row_count(Some(MAX_GROUP_ROWS))
             .set_statistics_enabled(EnabledStatistics::None)
             .set_column_dictionary_enabled("started_at".into(), false)
             .set_column_encoding("started_at".into(), Encoding::DELTA_BINARY_PACKED);
+        for column in packed_tightly {
+            properties = properties.set_column_compression(
+                (*column).into(),
+                Compression::ZSTD(ZstdLevel::try_new(ZSTD_LEVEL).map_err(LakeError::encoding)?),
+            );
+        }
         for column in WITH_STATISTICS {
             properties = properties.set_column_statistics_enabled(column.into(), EnabledStatistics::Chunk);
         }
@@ -87,7 +121,14 @@ impl Draft {
 
     /// For rows that are all in `files` already.
     pub(crate) fn after(files: &[impl AsRef<DataFile>]) -> Result<Self, LakeError> {
-        let mut draft = Self::new(files[0].as_ref().kind, files[0].as_ref().day_number())?;
+        let is_small =
+            files.iter().filter_map(|file| file.as_ref().tags.as_ref()).map(|tags| tags.decoded_bytes).sum::<u64>()
+                < SMALL_BYTES;
+        let mut draft = Self::with(
+            files[0].as_ref().kind,
+            files[0].as_ref().day_number(),
+            if is_small { &[] } else { &PACKED_TIGHTLY },
+        )?;
         draft.contents.tags.inherited_from = files.iter().map(|file| file.as_ref().version).max();
         Ok(draft)
     }

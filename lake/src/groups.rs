@@ -3,23 +3,26 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{BooleanArray, RecordBatch, RecordBatchReader};
+use arrow::array::{RecordBatch, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Field, Schema};
+use arrow::error::ArrowError;
 use bytes::{Buf, Bytes};
-use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, RowGroups, RowSelection,
 };
+use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
+use parquet::column::page::PageIterator;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ParquetMetaDataReader, RowGroupMetaData};
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::statistics::Statistics;
 
-use crate::{DataFile, Lake, LakeError, Store};
+use crate::{DataFile, Lake, LakeError, Store, pages};
 
 /// Most footers fit, and so do the files of small commits.
 const TAIL_BYTES: u64 = 48 << 10;
+const MAX_NULL_COLUMN_BYTES: i64 = 100;
 
 /// A file whose footer has been read.
 pub struct OpenFile {
@@ -132,19 +135,59 @@ impl FetchedGroup {
 
     /// These columns of the `chosen` rows, or of all. A text column is a dictionary.
     pub fn read(&self, columns: &[&str], chosen: Option<&BooleanBuffer>) -> Result<RecordBatch, LakeError> {
-        let (metadata, damaged) = (&self.group.file.metadata, |cause: &dyn ToString| {
-            LakeError::damaged(&self.group.file.file.path, cause.to_string())
-        });
-        let fields = columns.iter().filter_map(|column| Some(metadata.schema().fields().find(column)?.0));
-        let mut reader = ParquetRecordBatchReaderBuilder::new_with_metadata(self.clone(), metadata.clone())
-            .with_projection(ProjectionMask::roots(metadata.parquet_schema(), fields))
-            .with_row_groups(vec![self.group.number])
-            .with_batch_size(chosen.map_or(self.group.rows(), BooleanBuffer::count_set_bits).max(1));
-        if let Some(chosen) = chosen.filter(|chosen| chosen.count_set_bits() < chosen.len()) {
-            reader = reader.with_row_selection(RowSelection::from_filters(&[BooleanArray::new(chosen.clone(), None)]));
-        }
-        let mut reader = reader.build().map_err(|cause| damaged(&cause))?;
-        reader.next().unwrap_or_else(|| Ok(RecordBatch::new_empty(reader.schema()))).map_err(|cause| damaged(&cause))
+        self.decode(columns, chosen).map_err(|cause| LakeError::damaged(&self.group.file.file.path, cause))
+    }
+
+    fn decode(&self, columns: &[&str], chosen: Option<&BooleanBuffer>) -> Result<RecordBatch, ArrowError> {
+        let (metadata, rows) =
+            (&self.group.file.metadata, chosen.map_or(self.group.rows(), BooleanBuffer::count_set_bits));
+        let (schema, places) = (metadata.schema(), columns.iter().map(|column| metadata.schema().index_of(column)));
+        let places: Vec<usize> = places.collect::<Result<_, _>>()?;
+        let mask = ProjectionMask::roots(
+            metadata.parquet_schema(),
+            places.iter().copied().filter(|place| !self.is_all_null(*place)),
+        );
+        let levels = parquet_to_arrow_field_levels(metadata.parquet_schema(), mask, Some(schema.fields()))?;
+        let selection = chosen
+            .filter(|chosen| rows < chosen.len())
+            .map(|chosen| RowSelection::from_filters(&[chosen.clone().into()]));
+        let decoded = ParquetRecordBatchReader::try_new_with_row_groups(&levels, self, rows.max(1), selection)?
+            .next()
+            .transpose()?;
+        let column = |place: &usize| {
+            let field = schema.field(*place);
+            decoded
+                .as_ref()
+                .and_then(|decoded| decoded.column_by_name(field.name()))
+                .cloned()
+                .unwrap_or_else(|| new_null_array(field.data_type(), rows))
+        };
+        RecordBatch::try_new(schema.project(&places)?.into(), places.iter().map(column).collect())
+    }
+
+    /// Most columns of most suites are. Their dictionary is empty.
+    fn is_all_null(&self, column: usize) -> bool {
+        let first_page = || self.column_chunks(column).ok()?.next()?.ok()?.get_next_page().ok()?;
+        self.group.metadata().column(column).compressed_size() < MAX_NULL_COLUMN_BYTES
+            && first_page().is_some_and(|page| page.is_dictionary_page() && page.num_values() == 0)
+    }
+}
+
+impl RowGroups for FetchedGroup {
+    fn num_rows(&self) -> usize {
+        self.group.rows()
+    }
+
+    fn column_chunks(&self, column: usize) -> Result<Box<dyn PageIterator>, ParquetError> {
+        pages::of(self.clone(), self.group.metadata().column(column), self.group.rows())
+    }
+
+    fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
+        Box::new(std::iter::once(self.group.metadata()))
+    }
+
+    fn metadata(&self) -> &ParquetMetaData {
+        self.group.file.metadata.metadata()
     }
 }
 

@@ -110,11 +110,13 @@ impl Keys {
 }
 
 pub(crate) fn stretches(kind: Kind, rows: &RecordBatch) -> Vec<Stretch> {
-    if matches!(kind, Kind::Reject | Kind::Seal) {
+    if matches!(kind, Kind::Reject | Kind::Seal) || rows.num_rows() == 0 {
         return Vec::new();
     }
     let columns = PLACE.map(|name| rows.column_by_name(name));
-    let present: Vec<ArrayRef> = columns.into_iter().flatten().cloned().collect();
+    // Comparing empty texts that have no memory behind them is slow.
+    let has_text = |column: &&ArrayRef| !column.as_string::<i32>().value_data().is_empty();
+    let present: Vec<ArrayRef> = columns.into_iter().flatten().filter(has_text).cloned().collect();
     let key_of = |texts: &[&str]| {
         let mut bytes = Vec::new();
         texts.iter().for_each(|text| push_text(&mut bytes, text));

@@ -17,6 +17,7 @@ mod groups;
 mod keys;
 mod log;
 mod metrics;
+mod pages;
 mod purge;
 mod release;
 mod rewrite;

@@ -193,7 +193,8 @@ impl Builder {
         let texts = || StringBuilder::with_capacity(0, 0);
         match source {
             Source::Text(read) => Self::Text(texts(), read),
-            Source::Key(read) => Self::Key(texts(), read),
+            // With memory behind its empty texts: `memcmp` is slow without.
+            Source::Key(read) => Self::Key(StringBuilder::with_capacity(0, 64), read),
             Source::Texts(read) => {
                 Self::Texts(ListBuilder::with_capacity(texts(), 0).with_field(schema::list_element()), read)
             }

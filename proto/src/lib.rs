@@ -17,7 +17,7 @@ pub use filter::{Filter, Page, Paging, Scope, Search, age, given};
 pub use identity::{DERIVED_SOURCE, content_digest, is_digest, test_id};
 pub use json::json_cause;
 pub use needle::{Needle, fold_into, folded};
-pub use options::{Blame, By, Coverage, Grain, History, Per, Show, Trend, Verdict};
+pub use options::{Blame, By, Coverage, Export, ExportFormat, Grain, History, Per, Runs, Show, Trend, Verdict};
 pub use problem::{Problem, ProblemKind, with_causes};
 pub use text_test::TextTest;
 pub use time::Timestamp;

@@ -28,6 +28,10 @@ pub struct Blame {
     /// Only failures of this group, as `failures` names it
     #[arg(long, env = "TESTLAKE_SIGNATURE")]
     pub signature: Option<String>,
+    /// Only what is broken now: the new and broken failures of each test's latest run on the default branch
+    #[arg(long, env = "TESTLAKE_CURRENT")]
+    #[serde(default)]
+    pub current: bool,
 }
 
 #[derive(Args, Clone, Debug, Default, Deserialize, Serialize)]
@@ -73,6 +77,7 @@ pub enum Show {
 pub enum By {
     #[default]
     Package,
+    Project,
     Owner,
     Tag,
 }
@@ -109,4 +114,47 @@ pub enum Grain {
     #[default]
     Story,
     Condition,
+}
+
+#[derive(Args, Clone, Debug, Default, Deserialize, Serialize)]
+#[group(skip)]
+#[serde(default)]
+pub struct Runs {
+    /// Only runs that lack a shard, a batch or their end
+    #[arg(long, env = "TESTLAKE_INCOMPLETE")]
+    pub incomplete: bool,
+}
+
+#[derive(Args, Clone, Debug, Default, Deserialize, Serialize)]
+#[group(skip)]
+#[serde(default)]
+pub struct Export {
+    #[arg(long, short, env = "TESTLAKE_FORMAT", value_enum, ignore_case = true)]
+    pub format: ExportFormat,
+    /// Only attempts that hold this text, as in `search`
+    #[arg(
+        long,
+        short,
+        env = "TESTLAKE_QUERY",
+        default_value = "",
+        hide_default_value = true,
+        allow_hyphen_values = true
+    )]
+    #[serde(rename = "q")]
+    pub query: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum ExportFormat {
+    /// Everything, with captures inline; it can be ingested again
+    #[default]
+    Native,
+    /// One attempt a line, with its steps
+    Ndjson,
+    /// One attempt a row
+    Csv,
+    Junit,
+    /// A folder of results, or a tar of it
+    Allure,
 }

@@ -64,6 +64,15 @@ pub struct Problem {
     pub detail: String,
 }
 
+impl Problem {
+    /// Of an answer that was no success.
+    pub fn from_response(status: StatusCode, body: &[u8], sender: &str) -> Self {
+        let body: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
+        ProblemKind::from_status(status)
+            .because(body["detail"].as_str().map_or_else(|| format!("{sender} answered {status}"), String::from))
+    }
+}
+
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let status = self.kind.status();

@@ -29,6 +29,14 @@ impl TextTest {
         }
     }
 
+    /// All that it takes, where those can be listed.
+    pub fn listed(&self) -> Option<Vec<&str>> {
+        match self {
+            Self::OneOf(texts) => Some(texts.iter().map(String::as_str).collect()),
+            _ => self.exact().map(|text| vec![text]),
+        }
+    }
+
     pub fn exact(&self) -> Option<&str> {
         if let Self::Is(text) = self { Some(text) } else { None }
     }

@@ -40,8 +40,15 @@ impl Session {
         if let Some((_, ledger)) = &books.latest {
             return Ok(ledger.clone());
         }
-        let ledger = Arc::new(books.reader.ledger(self).await?);
-        Ok(books.latest.insert((moment, ledger)).1.clone())
+        loop {
+            // Of the latest version, so that it also serves the questions that came meanwhile.
+            let latest = Self::at(&self.queries, self.queries.lake.known_snapshot().await);
+            let moment = (latest.snapshot.commits(), latest.minute());
+            match books.reader.ledger(&latest).await {
+                Err(_) if latest.has_lost_files().await => {}
+                ledger => return Ok(books.latest.insert((moment, ledger?.into())).1.clone()),
+            }
+        }
     }
 
     pub(crate) async fn analyse<T>(

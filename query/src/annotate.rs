@@ -1,15 +1,19 @@
-//! Changing what a project's people have said: its plan, its owners, its quarantine and its aliases.
+//! Changing what a project's people have said: its plan, its owners, its quarantine, its aliases and its baselines.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use testlake_analysis::{Annotations, Planned, Quarantined, read_codeowners, read_plan};
+use testlake_analysis::{Annotations, Baseline, Planned, Quarantined, read_codeowners, read_plan};
+use testlake_lake::Kind;
 use testlake_proto::{DEFAULT_NAME, Filter, Problem, ProblemKind, Timestamp, age, given};
 use testlake_redact::{Recall, Redactor};
 
 use crate::engine::{Queries, Session, internal};
+use crate::page;
+use crate::scan::Sieve;
 
 pub const MAX_FILE_BYTES: usize = 32 << 20;
+const VISUAL: &str = "visual";
 const MAX_REASON_BYTES: usize = 2000;
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -34,6 +38,8 @@ pub enum Annotate {
     /// The former test and the present one.
     Alias(String, String),
     Unalias(String),
+    /// Accepts the screenshots that the filter chooses, which must name a run.
+    Baselines,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -51,8 +57,13 @@ fn bad(cause: impl ToString) -> Problem {
 impl Queries {
     /// Of the filter, the project and the package say where.
     pub async fn annotate(&self, change: Annotate, filter: Filter) -> Result<Annotated, Problem> {
-        let filter =
-            Filter { project: filter.project, package: filter.package, variant: filter.variant, ..Filter::default() };
+        let filter = Filter {
+            project: filter.project,
+            package: filter.package,
+            variant: filter.variant,
+            run_id: filter.run_id.filter(|_| matches!(change, Annotate::Baselines)),
+            ..Filter::default()
+        };
         self.answer(move |session| async move {
             let (project, edit) = prepare(&session, change, &filter).await?;
             let (lake, mut redactor, mut done) = (&session.queries.lake, Redactor::new(Recall::Nothing), String::new());
@@ -77,7 +88,7 @@ async fn project(session: &Session, filter: &Filter) -> Result<String, Problem> 
         return Ok(project.into());
     }
     let projects = session.items("SELECT DISTINCT project FROM stored.runs ORDER BY 1 LIMIT 20").await?;
-    match projects.iter().map(|row| crate::page::text(row, "project")).collect::<Vec<_>>()[..] {
+    match projects.iter().map(|row| page::text(row, "project")).collect::<Vec<_>>()[..] {
         [] => Ok(DEFAULT_NAME.into()),
         [only] => Ok(only.into()),
         ref several => Err(ProblemKind::Ambiguous.because(format!("say which project: {}", several.join(", ")))),
@@ -135,6 +146,7 @@ async fn prepare(session: &Session, change: Annotate, filter: &Filter) -> Result
             });
             (project, edit)
         }
+        Annotate::Baselines => baselines(session, filter).await?,
         Annotate::Unalias(former) => {
             let (project, former) = identify(&former).await?;
             let edit: Edit = Box::new(move |annotations, _| match annotations.aliases.remove(&former) {
@@ -174,6 +186,55 @@ fn plan(rows: Vec<Planned>, package: Option<String>) -> Edit {
             conditions().filter(|row| row.reviewed).count()
         ))
     })
+}
+
+async fn baselines(session: &Session, filter: &Filter) -> Result<(String, Edit), Problem> {
+    let run_id = given(&filter.run_id).ok_or_else(|| bad("name the run whose screenshots are accepted"))?;
+    let sieve = Sieve::of(filter)?.with("capture_kind", Some("screenshot"));
+    let mut shots = page::items(
+        &session
+            .select(
+                Kind::Capture,
+                sieve,
+                &["project", "run_id", "test_id", "variant", "retry", "phase", "name", "digest"],
+            )
+            .await?,
+    )?;
+    // A test's `visual` ones, or else all of them; of its last try.
+    shots.retain(|shot| shot["digest"].is_string());
+    let has_visual = BTreeSet::from_iter(
+        shots.iter().filter(|shot| shot["phase"] == VISUAL).map(|shot| page::text(shot, "test_id").to_owned()),
+    );
+    shots.retain(|shot| shot["phase"] == VISUAL || !has_visual.contains(page::text(shot, "test_id")));
+    shots.sort_by_key(|shot| shot["retry"].as_u64());
+    let projects = BTreeSet::from_iter(shots.iter().map(|shot| page::text(shot, "project").to_owned()));
+    let project = match Vec::from_iter(projects).as_slice() {
+        [] => return Err(ProblemKind::NotFound.because(format!("the run {run_id:?} has no screenshot"))),
+        [only] => only.clone(),
+        several => return Err(ProblemKind::Ambiguous.because(format!("say which project: {}", several.join(", ")))),
+    };
+    let shots: Vec<Baseline> = shots
+        .into_iter()
+        .map(|shot| serde_json::from_value(shot.into()))
+        .collect::<Result<_, _>>()
+        .map_err(internal)?;
+    let edit: Edit = Box::new(move |annotations, _| {
+        let keyed = |baseline: Baseline| {
+            ((baseline.test_id.clone(), baseline.variant.clone(), baseline.name.clone()), baseline)
+        };
+        let accepted: BTreeMap<_, _> = shots.iter().cloned().map(keyed).collect();
+        let done = format!("screenshots accepted as baselines: {}", accepted.len());
+        annotations.baselines = annotations
+            .baselines
+            .drain(..)
+            .map(keyed)
+            .chain(accepted)
+            .collect::<BTreeMap<_, _>>()
+            .into_values()
+            .collect();
+        Ok(done)
+    });
+    Ok((project, edit))
 }
 
 fn quarantine(test_id: String, Quarantine { variant, reason, expires, .. }: Quarantine) -> Result<Edit, Problem> {

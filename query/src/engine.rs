@@ -151,25 +151,21 @@ impl Queries {
         let snapshot = self.shared.lake.snapshot().await?;
         let mut latest = self.latest.lock().await;
         latest.take_if(|session| session.snapshot.commits() < snapshot.commits());
-        let new = || {
-            self.shared.footers.keep_only(&snapshot);
-            let has_open_attempts = snapshot.files().any(|file| file.kind == Kind::OpenAttempt);
-            Session(
-                Version {
-                    queries: self.shared.clone(),
-                    snapshot,
-                    has_open_attempts,
-                    interrupted: Mutex::default(),
-                    context: OnceLock::new(),
-                }
-                .into(),
-            )
-        };
-        Ok(latest.get_or_insert_with(new).clone())
+        Ok(latest.get_or_insert_with(|| Session::at(&self.shared, snapshot)).clone())
     }
 }
 
 impl Session {
+    pub(crate) fn at(queries: &Arc<Shared>, snapshot: Arc<Snapshot>) -> Self {
+        queries.footers.keep_only(&snapshot);
+        let (queries, has_open_attempts) =
+            (queries.clone(), snapshot.files().any(|file| file.kind == Kind::OpenAttempt));
+        Self(
+            Version { queries, snapshot, has_open_attempts, interrupted: Mutex::default(), context: OnceLock::new() }
+                .into(),
+        )
+    }
+
     pub(crate) fn context(&self) -> &SessionContext {
         self.0.context.get_or_init(|| {
             let config = SessionConfig::new()
@@ -193,7 +189,7 @@ impl Session {
         })
     }
 
-    async fn has_lost_files(&self) -> bool {
+    pub(crate) async fn has_lost_files(&self) -> bool {
         self.queries.lake.snapshot().await.is_ok_and(|latest| {
             latest.documents() != self.snapshot.documents()
                 || !self.snapshot.files().all(|file| latest.holds(&file.path))

@@ -29,7 +29,7 @@ pub(crate) const STEP_COLUMNS: [&str; 14] = [
     "error",
     "attributes",
 ];
-const CAPTURE_COLUMNS: [&str; 10] = [
+pub(crate) const CAPTURE_COLUMNS: [&str; 10] = [
     "step_index",
     "capture_kind",
     "phase",
@@ -116,6 +116,10 @@ pub(crate) async fn add_rows(
         }
     }
     Ok(())
+}
+
+pub(crate) fn everything() -> Vec<(Kind, Sieve)> {
+    vec![(Kind::Step, Sieve::default()), (Kind::Capture, Sieve::default())]
 }
 
 pub(crate) async fn nest(session: &Session, page: Page, sieves: Vec<(Kind, Sieve)>) -> Result<Page, Problem> {

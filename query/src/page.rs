@@ -89,6 +89,10 @@ impl Window {
         Ok(self.with_next(page))
     }
 
+    pub(crate) fn and_before(self) -> Self {
+        Self { skip: 0, limit: self.end() }
+    }
+
     pub(crate) fn end(self) -> usize {
         self.skip + self.limit
     }
@@ -138,21 +142,19 @@ pub fn cell_text(value: &Value) -> String {
 }
 
 /// Text that a spreadsheet would run as a formula gets an apostrophe before it.
+pub(crate) fn spreadsheet_cell(value: &Value) -> String {
+    match value.as_str() {
+        Some(text) if text.trim_start_matches(' ').starts_with(['=', '+', '-', '@', '\t', '\r']) => format!("'{text}"),
+        _ => cell_text(value),
+    }
+}
+
 pub fn write_csv(page: &Page, out: impl Write) -> io::Result<()> {
-    let inert = |text: &str| {
-        if text.trim_start_matches(' ').starts_with(['=', '+', '-', '@', '\t', '\r']) {
-            format!("'{text}")
-        } else {
-            text.to_owned()
-        }
-    };
     let mut csv = csv::Writer::from_writer(out);
-    csv.write_record(page.columns.iter().map(|name| inert(name)))?;
+    csv.write_record(page.columns.iter().map(|name| spreadsheet_cell(&name.as_str().into())))?;
     for item in &page.items {
         let item: Value = serde_json::from_str(item.get())?;
-        csv.write_record(
-            page.columns.iter().map(|name| item[name].as_str().map_or_else(|| cell_text(&item[name]), inert)),
-        )?;
+        csv.write_record(page.columns.iter().map(|name| spreadsheet_cell(&item[name])))?;
     }
     csv.flush()
 }

@@ -6,9 +6,9 @@ use arrow::datatypes::SchemaRef;
 use serde_json::{Value, json};
 use testlake_analysis::Analysis;
 use testlake_lake::Kind;
-use testlake_proto::{Filter, Page, Paging, Problem, ProblemKind, Search, Show, Trend};
+use testlake_proto::{Filter, Page, Paging, Problem, ProblemKind, Runs, Search, Show, Trend};
 
-use crate::conditions::{Conditions, all};
+use crate::conditions::{Conditions, all, one_of};
 use crate::engine::{Queries, Session};
 use crate::page::{self, DEFAULT_LIMIT, Item, Window};
 use crate::scan::{Rows, Sieve};
@@ -37,10 +37,15 @@ pub(crate) const ATTEMPT_COLUMNS: [&str; 20] = [
     "error",
 ];
 
+const NEWEST_RUN_FIRST: &str = "started_at DESC, run_id DESC, project, package";
+/// A longer list of ids costs more to plan than it saves.
+const MAX_RUNS_COUNTED_APART: usize = 1000;
+
 #[derive(Clone, Debug)]
 pub enum Question {
     Search(Search),
-    Runs,
+    Runs(Runs),
+    Captures,
     Analysis(Analysis),
     /// The attempts of one test in one run, with their steps and captures.
     Test {
@@ -54,7 +59,9 @@ impl Question {
     pub fn route(&self) -> (Vec<&str>, Value) {
         let (route, parameters) = match self {
             Self::Search(search) => (vec!["search"], json!(search)),
-            Self::Runs => (vec!["runs"], json!({})),
+            Self::Runs(asked) => (vec!["runs"], json!(asked)),
+            Self::Captures => (vec!["captures"], json!({})),
+            Self::Analysis(Analysis::Baselines) => (vec!["baselines"], json!({})),
             Self::Test { run_id, test_id } => (vec!["runs", run_id, "tests", test_id], json!({})),
             Self::Analysis(Analysis::Verdicts(blame)) => (vec!["verdicts"], json!(blame)),
             Self::Analysis(Analysis::Flaky) => (vec!["flaky"], json!({})),
@@ -80,7 +87,8 @@ impl Queries {
         self.answer(move |session| async move {
             match &question {
                 Question::Search(asked) => search::search(&session, asked, &filter, window).await,
-                Question::Runs => window.cut(session.stream(&runs(&conditions)).await?).await,
+                Question::Runs(asked) => run_list(&session, asked, &conditions, window).await,
+                Question::Captures => search::captures(&session, &filter, window).await,
                 Question::Analysis(Analysis::Trend(Trend { show: Show::Locators, .. })) => {
                     let steps = all([&conditions.run, &conditions.time, &conditions.test, &conditions.step]);
                     let locators = locators::of(&format!("steps WHERE {steps}"));
@@ -132,7 +140,7 @@ pub(crate) fn runs(conditions: &Conditions) -> String {
                 incomplete, errors, shards, environment, build_url
          FROM (SELECT * FROM runs WHERE {}) chosen {} JOIN counts USING (project, package, run_id)
          WHERE {}
-         ORDER BY started_at DESC, run_id DESC, project, package",
+         ORDER BY {NEWEST_RUN_FIRST}",
         counts.map(|status| format!("count(*) FILTER (WHERE status = '{status}') AS {status}")).join(", "),
         of_attempts.attempts(),
         counts.map(|status| format!("coalesce({status}, 0) AS {status}")).join(", "),
@@ -140,6 +148,24 @@ pub(crate) fn runs(conditions: &Conditions) -> String {
         if conditions.picks_attempts() { "INNER" } else { "LEFT" },
         conditions.counts_status(),
     )
+}
+
+async fn run_list(session: &Session, asked: &Runs, conditions: &Conditions, window: Window) -> Result<Page, Problem> {
+    let chosen = if asked.incomplete { "incomplete" } else { "true" };
+    let listed = |conditions: &Conditions| {
+        format!("SELECT * FROM ({}) WHERE {chosen} ORDER BY {NEWEST_RUN_FIRST}", runs(conditions))
+    };
+    if conditions.picks_attempts() || window.end() > MAX_RUNS_COUNTED_APART {
+        return window.cut(session.stream(&listed(conditions)).await?).await;
+    }
+    // The page's runs first, so that only their attempts are read.
+    let ids = format!(
+        "SELECT run_id FROM runs WHERE {} AND {chosen} ORDER BY {NEWEST_RUN_FIRST}",
+        all([&conditions.run, &conditions.time])
+    );
+    let (ids, mut narrowed) = (window.and_before().cut(session.stream(&ids).await?).await?, conditions.clone());
+    narrowed.run.push(one_of("run_id", page::parsed(&ids)?.iter().map(|run| page::text(run, "run_id")).chain([""])));
+    Ok(window.with_next(Page { total: ids.total, ..window.cut(session.stream(&listed(&narrowed)).await?).await? }))
 }
 
 fn place_of(run_id: &str, filter: &Filter) -> Filter {
@@ -166,6 +192,11 @@ pub(crate) fn ambiguous(run_id: &str, runs: &[Item]) -> Problem {
     ProblemKind::Ambiguous.because(format!("the run {run_id:?} is in {}; add project and package", places.join(", ")))
 }
 
+pub(crate) fn all_attempt_columns() -> Vec<&'static str> {
+    static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| Kind::Attempt.schema());
+    SCHEMA.fields().iter().map(|field| field.name().as_str()).collect()
+}
+
 async fn one_test(
     session: &Session,
     run_id: &str,
@@ -173,8 +204,7 @@ async fn one_test(
     filter: &Filter,
     window: Window,
 ) -> Result<Page, Problem> {
-    static COLUMNS: LazyLock<SchemaRef> = LazyLock::new(|| Kind::Attempt.schema());
-    let columns: Vec<&'static str> = COLUMNS.fields().iter().map(|field| field.name().as_str()).collect();
+    let columns = all_attempt_columns();
     let place = Sieve::of_runs(&place_of(run_id, filter));
     let sieve = Sieve { required: search::with_steps(session, filter).await?, ..Sieve::of(filter)? };
     let (sieve, of_test) = (
@@ -210,8 +240,7 @@ async fn one_test(
     let page =
         Page { total: found.len(), columns: columns.iter().map(|name| (*name).into()).collect(), ..Page::default() };
     let mut found: Vec<Item> = found.into_iter().take(window.end()).skip(window.skip).collect();
-    evidence::add_rows(session, &mut found, vec![(Kind::Step, Sieve::default()), (Kind::Capture, Sieve::default())])
-        .await?;
+    evidence::add_rows(session, &mut found, evidence::everything()).await?;
     let verdict_columns = evidence::add_verdicts(session, &mut found, filter).await?;
     evidence::widened(window.with_next(page), &found, &[&["steps", "captures"], verdict_columns].concat())
 }

@@ -12,7 +12,9 @@ use axum::routing::{delete, get, post, put};
 use axum::{Json, Router};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use testlake_proto::{Blame, Coverage, Filter, History, Page, Paging, Problem, ProblemKind, Search, Trend};
+use testlake_proto::{
+    Blame, Coverage, Export, ExportFormat, Filter, History, Page, Paging, Problem, ProblemKind, Runs, Search, Trend,
+};
 
 use crate::engine::internal;
 use crate::{Analysis, Annotate, Annotated, MAX_FILE_BYTES, Quarantine, Queries, Question, write_csv};
@@ -28,7 +30,7 @@ pub fn query_routes(queries: Queries) -> Router {
         .route("/v1/failures", get(|asked: Asked<Blame>| asked.analyse(Analysis::Failures)))
         .route("/v1/trend", get(|asked: Asked<Trend>| asked.analyse(Analysis::Trend)))
         .route("/v1/coverage", get(|asked: Asked<Coverage>| asked.analyse(Analysis::Coverage)))
-        .route("/v1/runs", get(|asked: Asked| asked.list(|_| Question::Runs)))
+        .route("/v1/runs", get(|asked: Asked<Runs>| asked.list(Question::Runs)))
         .route("/v1/runs/{run_id}", get(run))
         .route(
             "/v1/runs/{run_id}/gate",
@@ -66,6 +68,11 @@ pub fn query_routes(queries: Queries) -> Router {
             "/v1/aliases/{former}/{present}",
             put(|Path((former, present)), asked: Asked| asked.annotate(|_| Annotate::Alias(former, present))),
         )
+        .route(
+            "/v1/baselines",
+            analysis(Analysis::Baselines).put(|asked: Asked| asked.annotate(|_| Annotate::Baselines)),
+        )
+        .route("/v1/captures", get(|asked: Asked| asked.list(|_| Question::Captures)))
         .route("/v1/captures/{digest}", get(capture))
         .route("/v1/export", get(export))
         .route("/v1/sql", post(sql))
@@ -159,9 +166,18 @@ async fn capture(Path(digest): Path<String>, asked: Asked) -> Result<Response, P
     Ok((media_type.map(|value| [(header::CONTENT_TYPE, value)]), inert, content).into_response())
 }
 
-async fn export(asked: Asked) -> Result<Response, Problem> {
-    let lines = asked.queries.export_native(&asked.filter)?;
-    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response())
+async fn export(asked: Asked<Export>) -> Result<Response, Problem> {
+    let (media_type, extension) = match asked.own.format {
+        ExportFormat::Native | ExportFormat::Ndjson => ("application/x-ndjson", "ndjson"),
+        ExportFormat::Csv => ("text/csv; charset=utf-8", "csv"),
+        ExportFormat::Junit => ("application/xml", "xml"),
+        ExportFormat::Allure => ("application/x-tar", "tar"),
+    };
+    let headers = [
+        (header::CONTENT_TYPE, media_type.into()),
+        (header::CONTENT_DISPOSITION, format!("attachment; filename=testlake.{extension}")),
+    ];
+    Ok((headers, Body::from_stream(asked.queries.export(asked.own, asked.filter)?)).into_response())
 }
 
 async fn sql(asked: Asked, headers: HeaderMap, body: Bytes) -> Result<Response, Problem> {

@@ -77,15 +77,13 @@ impl Rows {
 
     /// In the order of `columns`.
     pub(crate) fn read(&self, columns: &[&str], chosen: Option<&BooleanBuffer>) -> Result<RecordBatch, Problem> {
-        let rows = match (self, chosen) {
-            (Self::Stored(fetched), _) => fetched.read(columns, chosen)?,
-            (Self::Computed(rows), Some(chosen)) => {
-                filter_record_batch(rows, &chosen.clone().into()).map_err(internal)?
-            }
-            (Self::Computed(rows), None) => rows.clone(),
+        let rows = match self {
+            Self::Stored(fetched) => return Ok(fetched.read(columns, chosen)?),
+            Self::Computed(rows) => rows,
         };
         let places: Result<Vec<usize>, _> = columns.iter().map(|column| rows.schema_ref().index_of(column)).collect();
-        rows.project(&places.map_err(internal)?).map_err(internal)
+        let rows = places.and_then(|places| rows.project(&places)).map_err(internal)?;
+        chosen.map_or(Ok(rows.clone()), |chosen| filter_record_batch(&rows, &chosen.clone().into())).map_err(internal)
     }
 }
 
@@ -102,6 +100,9 @@ fn coded(rows: &RecordBatch) -> Result<RecordBatch, Problem> {
 /// For each row, what its dictionary's entry has.
 pub(crate) fn decoded<T: Copy + Default>(column: &ArrayRef, of_entry: &[T]) -> Vec<T> {
     let codes = column.as_dictionary::<Int32Type>().keys();
+    if of_entry.is_empty() {
+        return vec![T::default(); codes.len()];
+    }
     // The code of a null can be any number.
     let mut values: Vec<T> =
         codes.values().iter().map(|code| of_entry.get(*code as usize).copied().unwrap_or_default()).collect();
@@ -210,7 +211,9 @@ impl Sieve {
     }
 
     fn takes_by_footer(group: &RowGroup, (column, test): &(&str, TextTest)) -> Option<bool> {
-        group.has(column, test.exact().filter(|_| WITH_STATISTICS.contains(column))?)
+        let mut answers =
+            test.listed().filter(|_| WITH_STATISTICS.contains(column))?.into_iter().map(|text| group.has(column, text));
+        answers.find(|answer| *answer != Some(false)).unwrap_or(Some(false))
     }
 
     pub(crate) fn may_take(&self, group: &RowGroup) -> bool {
@@ -319,11 +322,12 @@ impl Session {
 
     /// The files of this kind that the log does not rule out.
     pub(crate) fn files(&self, kind: Kind, sieve: &Sieve) -> Vec<Arc<DataFile>> {
-        let (run, wants_failures) =
-            (sieve.exact("run_id").map(run_tag), sieve.exact("status") == Some(testlake_proto::FAILED));
+        let listed = sieve.tests.iter().filter(|(column, _)| *column == "run_id").find_map(|(_, test)| test.listed());
+        let runs = listed.map(|runs| Vec::from_iter(runs.into_iter().map(run_tag)));
+        let wants_failures = sieve.exact("status") == Some(testlake_proto::FAILED);
         let may_hold = |file: &&Arc<DataFile>| {
             file.kind == kind
-                && run.is_none_or(|run| file.may_hold(run))
+                && runs.as_ref().is_none_or(|runs| runs.iter().any(|run| file.may_hold(*run)))
                 && (!wants_failures || file.may_hold_failures())
                 && sieve.takes_times(file.times()) != Some(false)
         };
@@ -355,13 +359,11 @@ impl Session {
 
     /// The attempts that have no result and never will, as rows of attempts.
     pub(crate) async fn interrupted(&self, sieve: &Sieve) -> Result<Vec<RecordBatch>, Problem> {
-        if self
-            .files(
-                Kind::OpenAttempt,
-                &Sieve { tests: Vec::new(), ..sieve.clone() }.with("run_id", sieve.exact("run_id")),
-            )
-            .is_empty()
-        {
+        let of_runs = Sieve {
+            tests: sieve.tests.iter().filter(|(column, _)| *column == "run_id").cloned().collect(),
+            ..Sieve::default()
+        };
+        if self.files(Kind::OpenAttempt, &of_runs).is_empty() {
             return Ok(Vec::new());
         }
         let (mut known, minute) = (self.interrupted.lock().await, self.minute());

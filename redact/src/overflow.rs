@@ -7,7 +7,7 @@ const MAX_TEXT_BYTES: usize = 128 << 10;
 
 pub(crate) fn move_long_texts(attempt: &mut Attempt) {
     let mut keep_whole = |name: &str, step: Option<u32>, text: &mut String| {
-        if let Some(short) = shortened(text, &format!("; the whole is the capture {name}.txt")) {
+        if let Some(short) = shortened(text, format_args!("; the whole is the capture {name}.txt")) {
             attempt.captures.push(Capture {
                 step,
                 kind: "console".into(),
@@ -33,7 +33,7 @@ pub(crate) fn move_long_texts(attempt: &mut Attempt) {
 }
 
 /// The start and the end of a text that is too long, around a mark.
-pub(crate) fn shortened(text: &str, note: &str) -> Option<String> {
+pub(crate) fn shortened(text: &str, note: impl std::fmt::Display) -> Option<String> {
     const KEPT_BYTES: usize = MAX_TEXT_BYTES / 2 - 256;
     (text.len() > MAX_TEXT_BYTES).then(|| {
         let (head, tail) = (text.floor_char_boundary(KEPT_BYTES), text.ceil_char_boundary(text.len() - KEPT_BYTES));

@@ -148,7 +148,7 @@ fn text_stays_text_in_a_spreadsheet_and_a_terminal() {
         desk.ok(&["sql", "SELECT test_name, -1 AS n FROM attempts WHERE run_id = 'new'", "--format", "csv"]),
         "test_name,n\n'=two(),-1\n"
     );
-    says(&desk.ok(&["export", "--format", "csv"]), &["project,package,run_id", ",'=two(),"]);
+    says(&desk.ok(&["export", "--format", "csv"]), &["project,package,run_id", "\n'=two(),"]);
     assert_eq!(desk.ok(&["sql", "SELECT 'a' || chr(27) || '[2J' AS t"]), "t\na [2J\n");
 }
 

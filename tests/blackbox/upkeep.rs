@@ -1,8 +1,6 @@
 //! Compaction, retention, sweeping and `verify`.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpListener;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
@@ -210,27 +208,10 @@ fn a_hole_in_the_log_and_a_newer_format_are_refused_by_name() {
 
 #[test]
 fn a_store_that_lets_an_object_be_created_twice_is_refused() {
-    let bucket = TcpListener::bind("127.0.0.1:0").unwrap();
-    let endpoint = format!("http://{}", bucket.local_addr().unwrap());
-    std::thread::spawn(move || {
-        for mut connection in bucket.incoming().flatten() {
-            let mut request = BufReader::new(&connection);
-            let head: Vec<String> =
-                request.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-            let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).unwrap_or(0);
-            request.read_exact(&mut vec![0; length]).unwrap();
-            let (status, body) = match &head[0] {
-                line if line.contains("list-type") => (200, "<ListBucketResult></ListBucketResult>"),
-                line if line.starts_with("PUT") => (200, ""),
-                _ => (404, ""),
-            };
-            let length = body.len();
-            write!(
-                connection,
-                "HTTP/1.1 {status} -\r\nETag: \"1\"\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{body}"
-            )
-            .unwrap();
-        }
+    let endpoint = mock_server(|head, _| match head {
+        _ if head.contains("list-type") => (200, "<ListBucketResult></ListBucketResult>"),
+        _ if head.starts_with("PUT") => (200, ""),
+        _ => (404, ""),
     });
     let keys = [
         ("AWS_ACCESS_KEY_ID", "test"),

@@ -114,7 +114,7 @@ pub(super) fn verdicts<'a>(choice: &'a Choice<'a>, blame: &Blame) -> Table<'a> {
             verdict_rule,
             verdict_reason,
             evidence_run_id: judgement.witness.map(|run| ledger.run_id(run)),
-            earlier_results: results.into_iter().map(|has_failed| if has_failed { 'F' } else { 'P' }).collect(),
+            earlier_results: super::letters(&results),
             signature: signature_id(ledger, group_signature(failure, judgement)),
             failing_step: ledger.catalogue.given(failure.step),
             is_final,

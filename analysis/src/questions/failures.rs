@@ -75,7 +75,15 @@ impl<'a> Choice<'a> {
         let (verdicts, mut is_wanted) = (self.verdicts(), HashMap::default());
         let mut takes = |(failure, judgement): &Judged<'_>| {
             let signature = group_signature(failure, judgement);
-            blame.verdict.is_none_or(|verdict| verdict == judgement.verdict())
+            let is_current = || {
+                let latest =
+                    || self.ledger.latest_on_default(&self.past().history(failure.case)).map(|tries| tries[0].run);
+                failure.is_final
+                    && matches!(judgement.verdict(), Verdict::New | Verdict::Broken)
+                    && latest() == Some(failure.run)
+            };
+            (!blame.current || is_current())
+                && blame.verdict.is_none_or(|verdict| verdict == judgement.verdict())
                 && given(&blame.signature).is_none_or(|id| {
                     *is_wanted.entry(signature).or_insert_with(|| signature_id(self.ledger, signature) == id)
                 })

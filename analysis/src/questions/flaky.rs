@@ -5,12 +5,13 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 use testlake_proto::{Blame, Timestamp, Verdict};
 
-use super::TestColumns;
+use super::{TestColumns, letters};
 use crate::ledger::{Failure, Mark, by_run};
 use crate::table::{rounded, row};
 use crate::verdicts::Verdicts;
 use crate::{Choice, Ledger, Table, rates};
 
+const RECENT_RESULTS: usize = 30;
 const MINUTE_MICROS: f64 = 60e6;
 
 row!(struct Flaky {
@@ -36,6 +37,8 @@ row!(struct Flaky {
     fixed_confidence: f64,
     clean_runs_needed: usize,
     quarantined: bool,
+    /// Oldest first: `P` for a clean run and `F` for a flake.
+    recent_results: String,
 });
 
 #[derive(Default)]
@@ -47,7 +50,7 @@ struct Harm<'a> {
 
 pub(super) fn table<'a>(choice: &'a Choice<'a>) -> Table<'a> {
     let (ledger, mut harms) = (choice.ledger, HashMap::<u32, Harm<'_>>::default());
-    for (failure, _) in choice.judged(&Blame { verdict: Some(Verdict::Flaky), signature: None }) {
+    for (failure, _) in choice.judged(&Blame { verdict: Some(Verdict::Flaky), ..Blame::default() }) {
         let (harm, run) = (harms.entry(failure.case).or_default(), ledger.run(failure.run));
         harm.flakes.push(failure);
         // A blocked run has to be run again, whole.
@@ -73,10 +76,8 @@ fn counts(marks: &[Mark]) -> [u64; 3] {
 
 /// Whether the latest result on the default branch is a failure that is neither a flake nor an outage.
 pub(super) fn is_broken(ledger: &Ledger, history: &[Mark], verdicts: &Verdicts) -> bool {
-    let latest = by_run(history)
-        .rev()
-        .find(|tries| ledger.run(tries[0].run).branch.is_none() && !tries.iter().all(|mark| mark.is_skip()));
-    let mut failures = latest.into_iter().flatten().filter_map(|mark| verdicts[mark.failure()?]);
+    let mut failures =
+        ledger.latest_on_default(history).into_iter().flatten().filter_map(|mark| verdicts[mark.failure()?]);
     failures.any(|judgement| matches!(judgement.verdict(), Verdict::New | Verdict::Broken))
 }
 
@@ -133,6 +134,7 @@ fn describe<'a>(choice: &Choice<'a>, verdicts: &Verdicts, case: u32, harm: &Harm
         clean_runs: spell.clean_runs,
         fixed_confidence: rounded(spell.fixed_confidence),
         clean_runs_needed: spell.clean_runs_needed,
+        recent_results: letters(&trials[trials.len().saturating_sub(RECENT_RESULTS)..]),
         quarantined: choice.quarantine(case).is_some(),
     }
 }

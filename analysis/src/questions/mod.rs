@@ -10,6 +10,7 @@ mod trend;
 
 use testlake_proto::{Blame, Coverage, History, Problem, ProblemKind, Show, Timestamp, Trend, given};
 
+use crate::ledger::{Mark, by_run};
 use crate::table::row;
 use crate::{Choice, Ledger, Table};
 
@@ -27,6 +28,7 @@ pub enum Analysis {
     Plan,
     Aliases,
     Owners,
+    Baselines,
 }
 
 impl Analysis {
@@ -43,6 +45,7 @@ impl Analysis {
             Self::Quarantine => said::quarantine(choice),
             Self::Plan => said::plan(choice),
             Self::Aliases => said::aliases(choice),
+            Self::Baselines => said::baselines(choice),
             Self::Owners => said::owners(choice),
         })
     }
@@ -60,7 +63,18 @@ row!(
     }
 );
 
+fn letters(failures: &[bool]) -> String {
+    failures.iter().map(|has_failed| if *has_failed { 'F' } else { 'P' }).collect()
+}
+
 impl Ledger {
+    /// The tries of the latest run there that did not skip it.
+    fn latest_on_default<'a>(&self, history: &'a [Mark]) -> Option<&'a [Mark]> {
+        by_run(history)
+            .rev()
+            .find(|tries| self.run(tries[0].run).branch.is_none() && !tries.iter().all(|mark| mark.is_skip()))
+    }
+
     /// As it was last described.
     fn test_columns(&self, case: u32) -> TestColumns<'_> {
         let (catalogue, subject) = (&self.catalogue, self.subject(case));

@@ -1,4 +1,4 @@
-//! Lists of what people have said: the quarantine, the plan, aliases and owners.
+//! Lists of what people have said: the quarantine, the plan, aliases, owners and baselines.
 
 use testlake_proto::{Timestamp, given};
 
@@ -34,6 +34,18 @@ row!(
         former_test_id: &'a str,
         test_id: &'a str,
         test_name: Option<&'a str>,
+    }
+);
+
+row!(
+    struct Accepted {
+        project: &'a str,
+        test_id: &'a str,
+        test_name: Option<&'a str>,
+        variant: &'a str,
+        name: Option<&'a str>,
+        run_id: &'a str,
+        digest: &'a str,
     }
 );
 
@@ -108,4 +120,23 @@ pub(super) fn aliases<'a>(choice: &'a Choice<'a>) -> Table<'a> {
 
 pub(super) fn owners<'a>(choice: &'a Choice<'a>) -> Table<'a> {
     Table::new(choice.cases(0..choice.ledger.cases.len() as u32), |case| choice.ledger.test_columns(*case))
+}
+
+pub(super) fn baselines<'a>(choice: &'a Choice<'a>) -> Table<'a> {
+    let rows = choice
+        .annotations()
+        .flat_map(|annotations| annotations.baselines.iter().map(move |baseline| (annotations, baseline)));
+    Table::new(rows.collect(), move |(annotations, baseline)| Accepted {
+        project: &annotations.project,
+        test_id: annotations.present_id(&baseline.test_id),
+        test_name: choice
+            .ledger
+            .cases_of_test
+            .get(baseline.test_id.as_str())
+            .map(|cases| choice.ledger.name(cases[0])[2]),
+        variant: &baseline.variant,
+        name: baseline.name.as_deref(),
+        run_id: &baseline.run_id,
+        digest: &baseline.digest,
+    })
 }

@@ -47,6 +47,7 @@ pub(super) fn table<'a>(choice: &'a Choice<'a>, asked: &Trend) -> Table<'a> {
         let (origin, day) = (&catalogue[attempt.origin], attempt.started_at / DAY_MICROS);
         let share = match by {
             By::Package => Share::Package(origin.package),
+            By::Project => Share::Package(origin.project),
             By::Tag => Share::Tags(catalogue[attempt.subject].tags),
             By::Owner => Share::Owners(first_with_owners[ledger.case_of_subject[attempt.subject.index()] as usize]),
         };
@@ -58,13 +59,15 @@ pub(super) fn table<'a>(choice: &'a Choice<'a>, asked: &Trend) -> Table<'a> {
         let attempts = &ledger.attempts[block.attempts.clone()];
         match choice.takes_block(block) {
             Some(false) => {}
-            Some(true) if by == By::Package => tallies.entry(key(&attempts[0])).or_default().0.merge(&block.tally),
+            Some(true) if matches!(by, By::Package | By::Project) => {
+                tallies.entry(key(&attempts[0])).or_default().0.merge(&block.tally)
+            }
             _ => attempts.iter().filter(|attempt| choice.takes(attempt)).for_each(|attempt| {
                 tallies.entry(key(attempt)).or_default().0.add(attempt, catalogue[attempt.outcome].status);
             }),
         }
     }
-    for (failure, _) in choice.judged(&Blame { verdict: Some(Verdict::Flaky), signature: None }) {
+    for (failure, _) in choice.judged(&Blame { verdict: Some(Verdict::Flaky), ..Blame::default() }) {
         tallies.entry(key(&ledger.attempts[failure.attempt as usize])).or_default().1 += 1;
     }
 

@@ -1,5 +1,6 @@
 //! `testlake demo`.
 
+mod evidence;
 mod organisation;
 
 use std::io::{self, Cursor};
@@ -7,11 +8,11 @@ use std::io::{self, Cursor};
 use testlake_ingest::{Importer, Labels, Limits, Surroundings, gateway_routes};
 use testlake_lake::Metrics;
 use testlake_proto::{Filter, Paging, Problem, ProblemKind, Search, Timestamp};
-use testlake_query::{Analysis, Queries, Question, query_routes};
+use testlake_query::{Analysis, Annotate, Queries, Question};
 
 use crate::place::Place;
 use crate::print::{self, Format};
-use crate::serve::{Listen, operator_routes, serve_until};
+use crate::serve::{Listen, operator_routes, reading_routes, serve_until};
 use crate::{blocking, ingest, signals};
 
 #[derive(clap::Args)]
@@ -46,6 +47,10 @@ impl Demo {
         print!("A made-up organisation's last four weeks, redacted and stored in a scratch lake:\n{summary}");
 
         let queries = Queries::new(lake.clone())?;
+        let accepted =
+            Filter { run_id: Some(organisation::run_id(organisation::FIRST_WITH_EVIDENCE)), ..Filter::default() };
+        queries.annotate(Annotate::Baselines, accepted).await?;
+        queries.annotate(Annotate::Plan(include_bytes!("plan.csv").into()), Filter::default()).await?;
         let search = Question::Search(Search { query: "ECONNREFUSED".into(), ..Search::default() });
         let questions = [
             ("Where did this error appear?", "search -q ECONNREFUSED", search, 5),
@@ -57,7 +62,7 @@ impl Demo {
             ),
             ("Which tests are flaky?", "flaky", Question::Analysis(Analysis::Flaky), 8),
             (
-                "Which stories are failing, pass but are unverified by a review, or are a gap with no test that ran?",
+                "Which stories are confirmed, unverified, failing, or a gap with no test that ran?",
                 "coverage",
                 Question::Analysis(Analysis::Coverage(Default::default())),
                 0,
@@ -70,8 +75,8 @@ impl Demo {
             println!("\n{title} ({} of {})\n$ testlake {command} --server {server}", page.items.len(), page.total);
             print::page(&page, Format::Table, Some(columns), &mut io::stdout()).map_err(failed)?;
         }
-        println!("\nThe same answers are at {server}/v1/flaky and its neighbours. Ctrl-C stops, and deletes the lake.");
-        let routes = operator_routes(lake, &metrics).merge(query_routes(queries)).merge(gateway_routes(
+        println!("\nOpen {server} for the pages. Ctrl-C stops, and deletes the lake.");
+        let routes = operator_routes(lake, &metrics).merge(reading_routes(queries)).merge(gateway_routes(
             destination,
             self.limits,
             place.timeout,

@@ -8,6 +8,7 @@ use Habit::{Broken, Flaky, Skipped, Sound};
 const RUNS_PER_DAY: u32 = 3;
 const RUNS: u32 = 28 * RUNS_PER_DAY;
 const RUN_GAP_MS: f64 = 86_400_000.0 / RUNS_PER_DAY as f64;
+pub(super) const FIRST_WITH_EVIDENCE: u32 = RUNS - 8;
 const OUTAGE_RUN: u32 = 50;
 const OUTAGE: &str = "connect ECONNREFUSED accounts.shop.example:443";
 
@@ -73,6 +74,10 @@ const PACKAGES: [Package; 4] = [
     },
 ];
 
+pub(super) fn run_id(number: u32) -> String {
+    format!("build-{}", 1001 + number)
+}
+
 /// The same on every call, but for the times, which end at `now`.
 pub(super) fn history(now: Timestamp) -> Vec<Batch> {
     let (mut random, mut batches) = (Rng::with_seed(7), Vec::new());
@@ -83,13 +88,16 @@ pub(super) fn history(now: Timestamp) -> Vec<Batch> {
             let mut runner = Runner { random: &mut random, number, clock: started_at };
             let attempts = runner.package(package);
             let run = Run {
-                id: format!("build-{}", 1001 + number),
+                id: run_id(number),
                 project: "shop".into(),
                 package: package.name.into(),
                 commit: commit.clone(),
                 branch: "main".into(),
                 started_at: Some(started_at),
                 finished_at: Some(runner.clock),
+                environment: [("os", "linux"), ("node", "22.4")]
+                    .map(|(name, value)| (name.into(), value.into()))
+                    .into(),
                 ..Run::default()
             };
             batches.push(Batch { run: Some(run), attempts, version: 0 });
@@ -110,10 +118,19 @@ impl Runner<'_> {
         for variant in package.variants {
             for (position, (story, name, element, habit)) in (1..).zip(package.tests) {
                 let (suite, condition) = (format!("{}.spec.ts", package.name), format!("TC-{position:02}"));
-                let test =
-                    Test { suite, name: name.to_string(), story: story.to_string(), condition, ..Test::default() };
+                let test = Test {
+                    suite,
+                    name: name.to_string(),
+                    story: story.to_string(),
+                    condition,
+                    tags: vec![format!("@owner:{}", package.name)],
+                    ..Test::default()
+                };
                 for retry in 0..2 {
-                    let tried = self.attempt(package.name, element, *habit);
+                    let mut tried = self.attempt(package.name, element, *habit);
+                    if self.number >= FIRST_WITH_EVIDENCE && package.name == PACKAGES[0].name {
+                        super::evidence::add_to(&mut tried, self.number.is_multiple_of(2) || self.number == RUNS - 1);
+                    }
                     let has_failed = tried.result.as_ref().is_some_and(|result| result.status == FAILED);
                     attempts.push(Attempt { test: Some(test.clone()), variant: variant.to_string(), retry, ..tried });
                     if !has_failed {
@@ -151,7 +168,8 @@ impl Runner<'_> {
             let duration_ms = f64::from(self.random.u32(40..900));
             let [r#type, label, locator, value, status, error] =
                 [kind, label, locator, value, status(error), error].map(String::from);
-            let (started_at, url) = (Some(self.clock), url.clone());
+            let (started_at, url) =
+                (Some(self.clock), if index < 2 { "https://shop.example/sign-in".into() } else { url.clone() });
             attempt.steps.push(Step {
                 r#type,
                 label,

@@ -117,6 +117,7 @@ fn append(field: &mut String, text: &str) {
 fn describe_test(test: &mut Test, name: &str, value: &str) -> bool {
     match name.to_ascii_lowercase().as_str() {
         "story" | "story_ref" | "req" | "requirement" => fill(&mut test.story, value),
+        "test_id" => fill(&mut test.id, value),
         "condition" | "condition_ref" => fill(&mut test.condition, value),
         "tag" | "tags" | "category" => {
             test.tags.extend(value.split(',').map(str::trim).filter(|tag| !tag.is_empty()).map(String::from));

@@ -34,6 +34,11 @@ impl GatewayClient {
         self.http.request(method, url)
     }
 
+    /// `address` is a path and a query that are escaped already.
+    pub fn get(&self, address: &str) -> RequestBuilder {
+        self.http.get(format!("{}{address}", self.base.as_str().trim_end_matches('/')))
+    }
+
     /// The response, if it is a success.
     pub async fn send(&self, request: RequestBuilder) -> Result<Response, Problem> {
         let response = request.send().await.map_err(|cause| self.unavailable(cause))?;
@@ -41,10 +46,7 @@ impl GatewayClient {
         if status.is_success() {
             return Ok(response);
         }
-        let body: Value = response.json().await.unwrap_or_default();
-        let detail =
-            body["detail"].as_str().map_or_else(|| format!("{} answered {status}", self.origin()), str::to_owned);
-        Err(ProblemKind::from_status(status).because(detail))
+        Err(Problem::from_response(status, &response.bytes().await.unwrap_or_default(), &self.origin()))
     }
 
     /// For a request that may rightly take long: it is given up only when the server stops answering health checks.

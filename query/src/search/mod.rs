@@ -33,38 +33,56 @@ pub(crate) async fn search(
     filter: &Filter,
     window: Window,
 ) -> Result<Page, Problem> {
-    let (needle, status) = ((!asked.query.is_empty()).then(|| Needle::new(&asked.query)), filter.known_status()?);
-    let holding = |columns: &'static [&'static str]| needle.clone().map(|needle| (needle, columns));
     if asked.scope == Scope::Steps {
-        let mut sieve = Sieve { text: holding(&STEP_TEXT), ..Sieve::of(filter)?.with("status", status) };
+        let mut sieve = Sieve {
+            text: holding(&asked.query, &STEP_TEXT),
+            ..Sieve::of(filter)?.with("status", filter.known_status()?)
+        };
         sieve.tests.extend(filter.of_steps());
         let groups = counted(session, Kind::Step, &sieve).await?;
         return newest::page(groups, Vec::new(), sieve, [&STEP_PLACE[..], &STEP_COLUMNS].concat(), window).await;
     }
-    let mut sieve = Sieve {
-        text: holding(&ATTEMPT_TEXT),
-        required: with_steps(session, filter).await?,
-        ..Sieve::of(filter)?.with("status", status)
-    };
-    let mut evidence = Vec::new();
-    if let Some(needle) = &needle {
-        let place = Sieve::of_runs(filter);
-        let mut large = place.clone();
-        large.tests.push(("digest", TextTest::OneOf(large_captures(session, &place, needle).await?.into())));
-        evidence = vec![
-            (Kind::Step, Sieve { text: holding(&STEP_TEXT), ..place.clone() }),
-            (Kind::Capture, Sieve { text: holding(&CAPTURE_TEXT), ..place }),
-            (Kind::Capture, large),
-        ];
-        let mut found = Keys::default();
-        for (kind, sieve) in &evidence {
-            add_keys(session, *kind, sieve, &mut found).await?;
-        }
-        sieve.found_elsewhere = found.into();
-    }
+    let (sieve, evidence) = attempt_sieve(session, &asked.query, filter).await?;
     let groups = counted(session, Kind::Attempt, &sieve).await?;
     let page = newest::page(groups, session.interrupted(&sieve).await?, sieve, ATTEMPT_COLUMNS.into(), window).await?;
     if evidence.is_empty() { Ok(page) } else { evidence::nest(session, page, evidence).await }
+}
+
+fn holding(text: &str, columns: &'static [&'static str]) -> Option<(Needle, &'static [&'static str])> {
+    (!text.is_empty()).then(|| (Needle::new(text), columns))
+}
+
+/// For the attempts that hold `text`; and for their steps and captures that do.
+pub(crate) async fn attempt_sieve(
+    session: &Session,
+    text: &str,
+    filter: &Filter,
+) -> Result<(Sieve, Vec<(Kind, Sieve)>), Problem> {
+    let sieve = Sieve::of(filter)?.with("status", filter.known_status()?);
+    let mut sieve = Sieve { text: holding(text, &ATTEMPT_TEXT), required: with_steps(session, filter).await?, ..sieve };
+    let Some((needle, _)) = &sieve.text else { return Ok((sieve, Vec::new())) };
+    let (place, mut large, mut found) = (Sieve::of_runs(filter), Sieve::of_runs(filter), Keys::default());
+    let digests = large_captures(session, &place, needle).await?;
+    let mut evidence = vec![
+        (Kind::Step, Sieve { text: holding(text, &STEP_TEXT), ..place.clone() }),
+        (Kind::Capture, Sieve { text: holding(text, &CAPTURE_TEXT), ..place }),
+    ];
+    if !digests.is_empty() {
+        large.tests.push(("digest", TextTest::OneOf(digests.into())));
+        evidence.push((Kind::Capture, large));
+    }
+    for (kind, sieve) in &evidence {
+        add_keys(session, *kind, sieve, &mut found).await?;
+    }
+    sieve.found_elsewhere = found.into();
+    Ok((sieve, evidence))
+}
+
+/// Newest first.
+pub(crate) async fn captures(session: &Session, filter: &Filter, window: Window) -> Result<Page, Problem> {
+    let sieve = Sieve { required: with_steps(session, filter).await?, ..Sieve::of(filter)? };
+    let columns = [&STEP_PLACE[..], &["started_at"], &evidence::CAPTURE_COLUMNS].concat();
+    newest::page(counted(session, Kind::Capture, &sieve).await?, Vec::new(), sieve, columns, window).await
 }
 
 /// For each filter on steps, the attempts that have such a step.

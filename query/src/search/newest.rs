@@ -16,7 +16,7 @@ use crate::page::{self, Window};
 use crate::scan::{Rows, Sieve, each_group, in_parallel};
 
 /// With whether each descends. Complete, so that pages neither repeat nor skip a row.
-const ORDER: [(&str, bool); 12] = [
+const ORDER: [(&str, bool); 14] = [
     ("started_at", true),
     ("run_id", true),
     ("project", false),
@@ -29,6 +29,8 @@ const ORDER: [(&str, bool); 12] = [
     ("step_index", false),
     ("status", false),
     ("duration_ms", false),
+    ("name", false),
+    ("digest", false),
 ];
 /// More would not fit one answer.
 const MAX_ROWS: usize = 4_000_000;

@@ -128,7 +128,7 @@ fn trends_go_by_day_or_week_and_by_package_owner_or_tag() {
         &desk.write("CODEOWNERS", "ok @a\nthis is prose").fails(2, &["owners", "CODEOWNERS"]),
         &["CODEOWNERS: line 2"],
     );
-    says(&desk.fails(2, &["trend", "--by", "colour"]), &["colour", "package, owner, tag"]);
+    says(&desk.fails(2, &["trend", "--by", "colour"]), &["colour", "owner, tag"]);
 }
 
 #[test]
@@ -163,4 +163,18 @@ fn trends_name_the_slower_and_stopped_tests_and_the_worst_locators() {
     let counts = ["slower_tests", "stopped_tests", "locators"]
         .map(|view| desk.rows(&format!("SELECT count(*) FROM {view}")).remove(0));
     assert_eq!(counts, ["1", "2", "2"]);
+}
+
+#[test]
+fn a_report_declares_an_id_by_a_property() {
+    let desk = Desk::new();
+    for name in ["before", "after"] {
+        let property = r#"<properties><property name="test_id" value="T-1"/></properties>"#;
+        desk.write(
+            "r.xml",
+            format!(r#"<testsuite name="s"><testcase name="{name}">{property}</testcase></testsuite>"#),
+        )
+        .ok(&["ingest", "r.xml"]);
+    }
+    assert_eq!(desk.list(&["history", "after"], "test_name"), ["after", "before"]);
 }

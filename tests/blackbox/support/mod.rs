@@ -1,5 +1,6 @@
 //! A scratch folder with a lake in it, and the commands that run there.
 
+mod mock;
 mod samples;
 mod server;
 
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use tempfile::TempDir;
 
+pub(crate) use mock::mock_server;
 pub(crate) use samples::*;
 pub(crate) use server::Server;
 

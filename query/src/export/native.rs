@@ -2,64 +2,42 @@
 
 use std::collections::BTreeMap;
 
-use futures::{FutureExt, Stream, StreamExt, stream};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use testlake_lake::Kind;
-use testlake_proto::{Attempt, Batch, Capture, Filter, Problem, Run, test_id};
-use tokio::sync::mpsc;
+use testlake_proto::{Attempt, Batch, Capture, Problem, Run, test_id};
 
+use super::{Out, content, run_of};
 use crate::conditions::{Conditions, all, one_of};
-use crate::engine::{Queries, Session, internal};
+use crate::engine::{Session, internal};
+use crate::evidence;
 use crate::page::{Item, text};
 use crate::scan::Sieve;
-use crate::{evidence, questions};
 
-/// Runs are read together until they have this many attempts.
-const ATTEMPTS_AT_ONCE: u64 = 20_000;
-const RUNS_AT_ONCE: usize = 500;
 const ATTEMPTS_PER_LINE: usize = 200;
 const CAPTURE_BYTES_PER_LINE: usize = 4 << 20;
 /// A column, and its field in a batch.
 const RENAMED: [(&str, &str); 4] =
     [("run_id", "id"), ("test_name", "name"), ("parent_index", "parent"), ("capture_kind", "kind")];
 
-type Lines = mpsc::Sender<Vec<u8>>;
-
-impl Queries {
-    /// One line for each item. An error, if there is one, comes last.
-    pub fn export_native(
-        &self,
-        filter: &Filter,
-    ) -> Result<impl Stream<Item = Result<Vec<u8>, Problem>> + use<>, Problem> {
-        let (conditions, (lines, mut written)) = (Conditions::of(filter)?, mpsc::channel(4));
-        // Lines that are out cannot be taken back, so its failure is an answer, and starts nothing again.
-        let work = self.answer(move |session| export(session, conditions, lines).map(Ok)).map(Result::flatten);
-        let failure = stream::once(work).filter_map(|outcome| std::future::ready(outcome.err().map(Err)));
-        Ok(stream::poll_fn(move |task| written.poll_recv(task)).map(Ok).chain(failure))
+pub(super) async fn write(
+    session: &Session,
+    runs: &[Item],
+    mut attempts: Vec<Item>,
+    conditions: &Conditions,
+    is_whole: bool,
+    lines: &Out,
+) -> Result<(), Problem> {
+    // A search chooses only the runs of its hits, and open attempts are no hits.
+    let runs: Vec<&Item> =
+        runs.iter().filter(|run| is_whole || attempts.iter().any(|attempt| run_of(attempt) == run_of(run))).collect();
+    if runs.is_empty() {
+        return Ok(());
     }
-}
-
-async fn export(session: Session, conditions: Conditions, lines: Lines) -> Result<(), Problem> {
-    let mut runs = session.items(&questions::runs(&conditions)).await?;
-    while !runs.is_empty() {
-        let (mut some, mut attempts) = (Vec::new(), 0);
-        while let Some(run) = runs.pop_if(|_| attempts < ATTEMPTS_AT_ONCE && some.len() < RUNS_AT_ONCE) {
-            attempts += run["attempts"].as_u64().unwrap_or_default();
-            some.push(run);
-        }
-        export_runs(&session, &some, &conditions, &lines).await?;
-    }
-    Ok(())
-}
-
-async fn export_runs(session: &Session, runs: &[Item], conditions: &Conditions, lines: &Lines) -> Result<(), Problem> {
     let mut chosen = Conditions { time: Vec::new(), ..conditions.clone() };
     chosen.run.push(one_of("run_id", runs.iter().map(|run| text(run, "run_id"))));
     let place = |row: &Item| ["run_id", "project", "package", "source"].map(|column| text(row, column).to_owned());
-    let is_listed = |row: &Item| {
-        runs.iter().any(|run| ["run_id", "project", "package"].iter().all(|column| run[*column] == row[*column]))
-    };
+    let is_listed = |row: &Item| runs.iter().any(|run| run_of(run) == run_of(row));
 
     let mut sources: BTreeMap<[String; 4], (Vec<Run>, Vec<Item>)> = BTreeMap::new();
     let heard =
@@ -67,12 +45,10 @@ async fn export_runs(session: &Session, runs: &[Item], conditions: &Conditions, 
     for row in session.items(&heard).await?.into_iter().filter(is_listed) {
         sources.entry(place(&row)).or_default().0.push(message(row)?);
     }
-    // An open attempt stays open, so that its late result can still replace it.
-    let mut attempts = Vec::new();
-    for table in ["stored.attempts", "stored.unresolved_attempts"] {
+    if is_whole && session.has_open_attempts {
         let sql = format!(
-            "{} AND {} ORDER BY started_at, test_id, variant, retry, conflict",
-            chosen.attempts_in(table),
+            "{} AND {} ORDER BY started_at, test_id, variant, retry",
+            chosen.attempts_in("stored.unresolved_attempts"),
             chosen.has_status()
         );
         attempts.extend(session.items(&sql).await?);
@@ -112,10 +88,10 @@ async fn export_runs(session: &Session, runs: &[Item], conditions: &Conditions, 
     Ok(())
 }
 
-async fn send(lines: &Lines, run: &Run, attempts: Vec<Attempt>) -> Result<(), Problem> {
+async fn send(lines: &Out, run: &Run, attempts: Vec<Attempt>) -> Result<(), Problem> {
     let mut line = serde_json::to_vec(&Batch { run: Some(run.clone()), attempts, version: 0 }).map_err(internal)?;
     line.push(b'\n');
-    lines.send(line).await.map_err(internal)
+    lines.send(line).await
 }
 
 /// A message takes the columns that it has fields for.
@@ -146,12 +122,7 @@ async fn capture(session: &Session, project: &str, mut row: Item) -> Result<Capt
     let mut capture: Capture = message(row)?;
     if !capture.digest.is_empty() {
         let digest = std::mem::take(&mut capture.digest);
-        let content = session
-            .queries
-            .lake
-            .read_capture(project, &digest)
-            .await?
-            .ok_or_else(|| internal(format!("the capture {digest} is missing from the lake")))?;
+        let content = content(session, project, &digest).await?;
         match str::from_utf8(&content) {
             Ok(text) => capture.text = text.into(),
             Err(_) => capture.data = content,
