@@ -228,6 +228,7 @@ def test_screenshots_that_the_processor_is_slow_to_read_arrive_after_the_results
             ended = threads.submit(wait_for_ended_run, server, topic, lake, attempts=2)
             assert not wait([ended], timeout=2).done, "the wait ended before the screenshots came"
             assert count_captures(server) == 0
+            assert rows(server, "select incomplete from runs") == [(True,)]
         finally:
             released.touch()
         ended.result()

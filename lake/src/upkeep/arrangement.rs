@@ -8,13 +8,14 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
-use testlake_proto::FAILED;
+use testlake_proto::{FAILED, Timestamp};
 
 use crate::files::Draft;
 use crate::{DataFile, Kind, LakeError, keys};
 
-/// Of rows that wait for their turn to be encoded.
+/// Of rows that wait for their turn to be encoded. Today's get less, since a busy processor shares the memory.
 const MAX_WAITING_BYTES: usize = 64 << 20;
+const MAX_WAITING_BYTES_TODAY: usize = 16 << 20;
 /// A smaller package shares its row group with the next.
 const MIN_GROUP_ROWS: usize = 2048;
 
@@ -70,7 +71,12 @@ impl<'a> Arrangement<'a> {
                 .or_default()
                 .push(rows);
         }
-        if self.waiting_bytes > MAX_WAITING_BYTES { self.encode() } else { Ok(()) }
+        let is_today = self.inputs[0].times().contains(&Timestamp::now().micros());
+        if self.waiting_bytes > if is_today { MAX_WAITING_BYTES_TODAY } else { MAX_WAITING_BYTES } {
+            self.encode()
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) fn finish(mut self) -> Result<impl Iterator<Item = Draft>, LakeError> {
