@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use minijinja::value::{Kwargs, Rest, from_args};
+use minijinja::value::{Kwargs, Rest, ValueKind, from_args};
 use minijinja::{Environment, Error, ErrorKind, Value, context};
 use testlake_proto::{Problem, ProblemKind, Timestamp};
 
@@ -25,8 +25,12 @@ fn request(arguments: &[Value]) -> Result<(Vec<String>, Parameters), Error> {
     let (arguments, named): (&[Value], Kwargs) = from_args(arguments)?;
     let (maps, segments): (Vec<&Value>, Vec<&Value>) =
         arguments.iter().partition(|argument| argument.as_object().is_some());
-    let (mut parameters, text) =
-        (Parameters::new(), |value: Value| if value.is_none() { String::new() } else { value.to_string() });
+    let mut parameters = Parameters::new();
+    let text = |value: Value| match value.kind() {
+        ValueKind::None => String::new(),
+        ValueKind::Bool => value.is_true().to_string(),
+        _ => value.to_string(),
+    };
     for map in maps {
         for name in map.try_iter()? {
             parameters.insert(name.to_string(), text(map.get_item(&name)?));
@@ -35,10 +39,6 @@ fn request(arguments: &[Value]) -> Result<(Vec<String>, Parameters), Error> {
     for name in named.args() {
         parameters.insert(name.into(), text(named.get(name)?));
     }
-    parameters
-        .values_mut()
-        .filter(|value| matches!(value.as_str(), "True" | "False"))
-        .for_each(|value| value.make_ascii_lowercase());
     Ok((segments.into_iter().map(Value::to_string).collect(), parameters))
 }
 
