@@ -191,9 +191,14 @@ async fn simulate(seed: u64) {
             purge(&store, dice.fork(), is_stored),
         )
     };
+    // On the worst stores a purge seldom gets through. Once the faults end, everyone must finish.
     let stuck = async {
         while world.now_ms() < NOW_MS + 5 * DAY_MS {
             world.pass(1);
+            tokio::task::yield_now().await;
+        }
+        world.heal();
+        for _ in 0..100_000 {
             tokio::task::yield_now().await;
         }
     };
