@@ -15,7 +15,7 @@ use tokio::runtime::Handle;
 use crate::kafka::Kafka;
 use crate::place::Place;
 use crate::settings::Settings;
-use crate::upkeep::{Grace, keep_up_briefly, keep_up_for_ever};
+use crate::upkeep::{Grace, keep_up_briefly, keep_up_from_now_on};
 use crate::{print, rules, signals};
 
 const FLUSH_BYTES: usize = 32 << 20;
@@ -143,10 +143,10 @@ impl Ingest {
     }
 }
 
-/// For a command that runs for long. It ends with the process.
+/// For a command that runs for long.
 fn keep_up_meanwhile(destination: &Destination, upkeep: &Upkeep) {
     if let Destination::Lake { lake, .. } = destination {
-        tokio::spawn(keep_up_for_ever(lake.clone(), upkeep.clone(), UPKEEP_EVERY, Metrics::default()));
+        keep_up_from_now_on(lake.clone(), upkeep.clone(), UPKEEP_EVERY, Metrics::default());
     }
 }
 

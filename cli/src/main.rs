@@ -158,8 +158,8 @@ fn main() -> ExitCode {
     let runtime = tokio::runtime::Runtime::new().map_err(|cause| ProblemKind::Internal.because(cause));
     let outcome = runtime.and_then(|runtime| {
         let outcome = runtime.block_on(run(command, place));
-        // A thread may still be waiting for a service that is down.
-        runtime.shutdown_background();
+        // The process ends now. Threads may still be using it, or waiting for a service that is down.
+        std::mem::forget(runtime);
         outcome
     });
     outcome.unwrap_or_else(|problem| tell(&[problem])).into()

@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::kafka::Kafka;
 use crate::place::Place;
-use crate::upkeep::{Grace, keep_up_for_ever};
+use crate::upkeep::{Grace, keep_up_from_now_on};
 use crate::{api, blocking, ingest, rules, signals};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -103,12 +103,7 @@ impl Serve {
         let gateway = has(Role::Gateway).then(|| gateway_routes(destination, self.limits, place.timeout / 3));
         let queries = has(Role::Query).then(|| Queries::new(lake.clone())).transpose()?.map(reading_routes);
         if has(Role::Maintenance) {
-            tokio::spawn(keep_up_for_ever(
-                lake.clone(),
-                self.grace.upkeep(&stated),
-                self.upkeep_every,
-                metrics.clone(),
-            ));
+            keep_up_from_now_on(lake.clone(), self.grace.upkeep(&stated), self.upkeep_every, metrics.clone());
         }
         let routes = gateway.into_iter().chain(queries).fold(operator_routes(lake, &metrics), Router::merge);
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use testlake_lake::{Effort, Lake, Mending, Metrics, Tidied, Upkeep, Verified};
 use testlake_proto::{Problem, ProblemKind};
+use tokio::runtime::Handle;
 
 use crate::place::Place;
 use crate::print;
@@ -28,8 +29,14 @@ impl Grace {
     }
 }
 
-/// It may be dropped at any point.
-pub(crate) async fn keep_up_for_ever(lake: Lake, upkeep: Upkeep, every: Duration, metrics: Metrics) {
+/// It ends with the process, at any point. Needs a Tokio runtime's context.
+pub(crate) fn keep_up_from_now_on(lake: Lake, upkeep: Upkeep, every: Duration, metrics: Metrics) {
+    let runtime = Handle::current();
+    // On one thread: each thread that has merged files keeps the encoders' memory for itself.
+    std::thread::spawn(move || runtime.block_on(keep_up_for_ever(lake, upkeep, every, metrics)));
+}
+
+async fn keep_up_for_ever(lake: Lake, upkeep: Upkeep, every: Duration, metrics: Metrics) {
     loop {
         // Several processes in step would all merge the same files.
         tokio::time::sleep(every.mul_f64(0.5 + fastrand::f64())).await;
