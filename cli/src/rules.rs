@@ -49,6 +49,5 @@ pub(crate) async fn fetched(place: &Place) -> Result<Arc<Rulebook>, Problem> {
 
 /// What a lake would have after adopting `stated`.
 pub(crate) fn merged(known: &Rulebook, stated: &Rulebook) -> Result<Arc<Rulebook>, Problem> {
-    let written = known.written().clone().into_iter().chain(stated.written().clone()).collect();
-    Rulebook::new(written).map(Arc::new).map_err(|cause| ProblemKind::BadInput.because(cause))
+    Rulebook::new(known.written_with(stated)).map(Arc::new).map_err(|cause| ProblemKind::BadInput.because(cause))
 }

@@ -183,6 +183,7 @@ impl Fetched {
     /// No batch lies across two row groups, and each says whether it ends one.
     pub(crate) fn by_group(&self) -> Result<Batches<(RecordBatch, bool)>, LakeError> {
         let (fetched, metadata) = (self.clone(), self.metadata()?);
+        let sizes: Vec<i64> = metadata.metadata().row_groups().iter().map(|group| group.num_rows()).collect();
         let group = move |(number, mut left): (usize, i64)| {
             let reader =
                 Reader::new_with_metadata(fetched.content.clone(), metadata.clone()).with_row_groups(vec![number]);
@@ -192,7 +193,6 @@ impl Fetched {
                 Ok((rows, left == 0))
             })
         };
-        let sizes: Vec<i64> = self.metadata()?.metadata().row_groups().iter().map(|group| group.num_rows()).collect();
         Ok(Box::new(sizes.into_iter().enumerate().flat_map(group)))
     }
 

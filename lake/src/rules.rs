@@ -27,8 +27,7 @@ impl Lake {
     pub async fn adopt_rules(&self, stated: &Rulebook) -> Result<Option<u64>, LakeError> {
         loop {
             let (versions, known) = self.latest_rules().await?;
-            let mut written = known.written().clone();
-            written.extend(stated.written().clone());
+            let written = known.written_with(stated);
             if written == *known.written() {
                 return Ok(None);
             }

@@ -22,8 +22,6 @@ use crate::engine::{Session, internal, problem};
 /// Enough to hide a store's delay, and to keep the cores busy.
 const CONCURRENT_TASKS: usize = 16;
 const GROUPS_PER_REQUEST: usize = 16;
-/// The footer tells of these.
-const WITH_STATISTICS: [&str; 5] = ["project", "package", "run_id", "test_id", "status"];
 
 /// The footers of the files that have been read.
 #[derive(Default)]
@@ -211,8 +209,7 @@ impl Sieve {
     }
 
     fn takes_by_footer(group: &RowGroup, (column, test): &(&str, TextTest)) -> Option<bool> {
-        let mut answers =
-            test.listed().filter(|_| WITH_STATISTICS.contains(column))?.into_iter().map(|text| group.has(column, text));
+        let mut answers = test.listed()?.into_iter().map(|text| group.has(column, text));
         answers.find(|answer| *answer != Some(false)).unwrap_or(Some(false))
     }
 

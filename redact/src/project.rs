@@ -73,6 +73,11 @@ impl Rulebook {
         &self.written
     }
 
+    /// With the rules of `stated`'s projects in place of their own.
+    pub fn written_with(&self, stated: &Self) -> BTreeMap<String, ProjectRules> {
+        self.written.clone().into_iter().chain(stated.written.clone()).collect()
+    }
+
     pub(crate) fn of(&self, project: &str) -> &Project {
         self.projects.get(project).unwrap_or(&BUILT_IN)
     }
