@@ -75,6 +75,12 @@ class Cli:
         lines = self.run("sql", query, "--format", "ndjson").stdout.splitlines()
         return [json.loads(line) for line in lines]
 
+    def token(self, name: str, *projects: str, access: str = "read", expires: str = "1d") -> str:
+        """Makes a token for these projects, or with none named, for all."""
+        scope = [f"--project={project}" for project in projects] or ["--all-projects"]
+        flags = [*scope, "--access", access, "--expires", expires]
+        return self.run("token", "create", name, *flags).stdout.strip()
+
     def launch(
         self,
         *arguments: Argument,
@@ -94,10 +100,14 @@ class Cli:
         *arguments: Argument,
         flush_age: str = "100ms",
         variables: Mapping[str, str] | None = None,
+        address: str = ANY_PORT,
+        ca_file: Path | None = None,
     ) -> Server:
-        """Starts `serve` on a free loopback port, and returns when it is ready."""
+        """Starts `serve` on loopback, and returns when it is ready. TLS needs `ca_file`."""
         flags = ["--flush-age", flush_age, *arguments]
-        return Server(lambda at: self.launch(*flags, address=at, variables=variables), ANY_PORT)
+        return Server(
+            lambda at: self.launch(*flags, address=at, variables=variables), address, ca_file
+        )
 
     def server_logs(self) -> str:
         """All that this object's servers have printed."""
