@@ -14,11 +14,11 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import replace
 from datetime import date, timedelta
 from functools import cache
 from pathlib import Path
 
+from costs import watched
 from peers_engines import Client, Peers, Testlake, print_table
 from peers_questions import Sample, product_calls
 
@@ -33,10 +33,10 @@ def events_in(batches: bytes) -> int:
     return batches.count(b'"result":') + batches.count(b'"index":')
 
 
-def new_posts(workload: Path, events: int) -> list[tuple[bytes, int]]:
+def new_posts(workload: list[Path], events: int) -> list[tuple[bytes, int]]:
     """Bodies and their counts: the workload's last days again, as new runs on the days after."""
     days: list[bytes] = []
-    files = sorted((workload / "events").glob("*.ndjson.gz"))
+    files = workload[:]
     available = 0
     while available < events:
         if not files:
@@ -73,16 +73,20 @@ def summary(name: str, times: list[float]) -> list[str]:
 
 def dashboards(peers: Peers, original: Testlake, samples: list[Sample], seconds: int) -> list[str]:
     """Prints the times, and returns what was wrong."""
-    testlake = replace(original, lake=original.scratch / "live")
+    testlake = original.beside("live")
     shutil.copytree(original.lake, testlake.lake)
-    posts = new_posts(peers.root, EVENTS_PER_SECOND * seconds)
+    posts = new_posts(peers.days, EVENTS_PER_SECOND * seconds)
     warm_up, *rounds = (product_calls(peers, sample) for sample in samples)
     mix = [(name, call.target) for calls in rounds for name, call in calls.items()]
     random.Random(0).shuffle(mix)
     times: dict[str, list[float]] = {name: [] for name in warm_up}
     since_due: list[float] = []
 
-    with testlake.serve() as server, ThreadPoolExecutor(CLIENTS + SENDERS) as pool:
+    with (
+        testlake.serve() as server,
+        watched(server.daemon) as peak_mib,
+        ThreadPoolExecutor(CLIENTS + SENDERS) as pool,
+    ):
         with closing(Client(server)) as client:
             for call in warm_up.values():
                 client.ask(call.target)
@@ -114,7 +118,7 @@ def dashboards(peers: Peers, original: Testlake, samples: list[Sample], seconds:
         sending_seconds = time.perf_counter() - start
         for watcher in watchers:
             watcher.result()
-        peak = server.daemon.peak_mib()
+        peak = peak_mib()
 
     print_table(
         f"{CLIENTS} dashboards during ingest",

@@ -1,23 +1,22 @@
 """The three engines of peers.py: testlake on one lake, DuckDB and ClickHouse."""
 
 import importlib.util
-import json
-import os
-import subprocess
 import sys
 import time
+import uuid
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "full"))
-
-from support.processes import LOOPBACK, Argument, Daemon, clean_environment
-from support.server import Row, Server
+from costs import watched
+from support.cli import Cli
+from support.processes import Argument
+from support.server import Server
+from support.stores import Lake, folder_lake
 
 REFERENCE = Path(__file__).resolve().parents[3] / "shared/workload/peers.py"
 COUNTS = "SELECT (SELECT count(*) FROM attempts) AS attempts, (SELECT count(*) FROM steps) AS steps"
@@ -39,6 +38,7 @@ class Peers:
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        self.days = sorted((root / "events").glob("*.ndjson.gz"))
         spec = importlib.util.spec_from_file_location("reference_peers", REFERENCE)
         if not (REFERENCE.is_file() and spec and spec.loader):
             sys.exit(f"{REFERENCE} is missing: the peers need shared/ beside the clone")
@@ -93,6 +93,7 @@ class Client:
     def __init__(self, server: Server) -> None:
         self.connection = HTTPConnection(server.address, timeout=600)
         self.connection.connect()
+        self.headers = {"authorization": f"Bearer {server.token}"}
 
     def close(self) -> None:
         self.connection.close()
@@ -100,7 +101,7 @@ class Client:
     def ask(self, target: str, body: bytes | None = None) -> tuple[float, bytes]:
         """Milliseconds and the answer. With a body it is a POST."""
         started = time.perf_counter()
-        self.connection.request("GET" if body is None else "POST", target, body)
+        self.connection.request("GET" if body is None else "POST", target, body, self.headers)
         response = self.connection.getresponse()
         answer = response.read()
         seconds = time.perf_counter() - started
@@ -110,57 +111,42 @@ class Client:
 
 
 @dataclass(frozen=True)
-class Cost:
-    cpu_seconds: float
-    wall_seconds: float
-    peak_mib: int
-
-
-@dataclass(frozen=True)
 class Testlake:
     binary: Path
     lake: Path
     scratch: Path
+    # A copy of the lake in a bucket, to use in its place.
+    remote: Lake | None = None
 
-    def command(self, *arguments: Argument) -> list[Argument]:
-        return [self.binary, *arguments, "--lake", self.lake]
+    def beside(self, name: str) -> "Testlake":
+        """The same binary, on another lake."""
+        return replace(self, lake=self.scratch / name)
 
-    def run(self, *arguments: Argument) -> bytes:
-        done = subprocess.run(
-            self.command(*arguments), cwd=self.scratch, env=clean_environment(), capture_output=True
-        )
-        if done.returncode:
-            sys.exit(f"testlake {arguments[0]} exited {done.returncode}: {done.stderr.decode()}")
-        return done.stdout
+    @property
+    def cli(self) -> Cli:
+        return Cli(self.binary, self.scratch, self.remote or folder_lake(self.lake))
 
-    def sql(self, query: str) -> list[Row]:
-        return list(map(json.loads, self.run("sql", query, "--format", "ndjson").splitlines()))
+    @cached_property
+    def token(self) -> str:
+        return self.cli.token(f"bench-{uuid.uuid4().hex}", access="read,write")
 
     def counts(self) -> tuple[int, ...]:
         """Attempts and steps."""
-        return tuple(self.sql(COUNTS)[0].values())
-
-    def cost(self, *arguments: Argument) -> Cost:
-        """Runs a long command. Its peak is polled, because `ru_maxrss` would include ours."""
-        before, peak = os.times(), 0
-        with Daemon(self.command(*arguments), self.scratch / "command.log") as daemon:
-            while daemon.process.poll() is None:
-                with suppress(IndexError):  # It has just ended.
-                    peak = daemon.peak_mib()
-                time.sleep(0.05)
-            if daemon.process.returncode:
-                sys.exit(daemon.output())
-        after = os.times()
-        cpu = after.children_user - before.children_user
-        cpu += after.children_system - before.children_system
-        return Cost(cpu, after.elapsed - before.elapsed, peak)
+        return tuple(self.cli.sql(COUNTS)[0].values())
 
     @contextmanager
     def serve(self, *arguments: Argument) -> Iterator[Server]:
-        with ExitStack() as stack:
+        """With authentication on, and the default settings."""
+        token = self.token
+        with self.cli as cli:
+            yield cli.serve("--require-auth", *arguments, flush_age="1s").using(token)
 
-            def launch(address: str) -> Daemon:
-                command = self.command("serve", "--listen", address, *arguments)
-                return stack.enter_context(Daemon(command, self.scratch / "serve.log"))
-
-            yield Server(launch, f"{LOOPBACK}:0")
+    @contextmanager
+    def asked(self, roles: str) -> Iterator[tuple[Client, Callable[[], int]]]:
+        """A new server's client, and its peak MiB so far."""
+        with (
+            self.serve("--roles", roles) as server,
+            closing(Client(server)) as client,
+            watched(server.daemon) as peak_mib,
+        ):
+            yield client, peak_mib

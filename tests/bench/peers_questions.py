@@ -129,6 +129,7 @@ class Sample:
     """The parameters of one round of questions."""
 
     order: str
+    url: str
     run_id: str
     package: str
     test_name: str
@@ -141,17 +142,18 @@ class Sample:
 def pick_samples(peers: Peers, testlake: Testlake, count: int) -> list[Sample]:
     """Steps that name an order, picked as in the reference, and nouns such as "cart"."""
     steps = peers.rows(f"""
-        SELECT regexp_extract(url, 'ord-[0-9a-f]+'), run_id, package, test_name FROM steps
+        SELECT regexp_extract(url, 'ord-[0-9a-f]+'), url, run_id, package, test_name FROM steps
         WHERE url LIKE '%ord-%' ORDER BY hash(run_id, test_name, variant, retry, step_index)
         LIMIT {count}""")
     fields = "SELECT DISTINCT label FROM steps WHERE type = 'fill'"
     words = sorted(label.split()[2] for (label,) in peers.rows(fields))
     random.Random(0).shuffle(words)
-    tests = testlake.sql("SELECT DISTINCT package, test_name, test_id FROM attempts")
+    tests = testlake.cli.sql("SELECT DISTINCT package, test_name, test_id FROM attempts")
     ids = {(test["package"], test["test_name"]): test["test_id"] for test in tests}
     return [
         Sample(
             order,
+            url,
             run_id,
             package,
             test_name,
@@ -160,7 +162,7 @@ def pick_samples(peers: Peers, testlake: Testlake, count: int) -> list[Sample]:
             failed_word=words[-1 - number % len(words)],
             shift=SHIFTS[number % len(SHIFTS)],
         )
-        for number, (order, run_id, package, test_name) in enumerate(steps)
+        for number, (order, url, run_id, package, test_name) in enumerate(steps)
     ]
 
 

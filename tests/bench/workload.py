@@ -8,43 +8,36 @@ PYTHON is the interpreter that `tests/full/install` sets up. WORKLOAD holds the 
 counts. An event is an attempt or a step. CPU is user and system time of testlake alone.
 """
 
+import json
 import os
 import sys
 import tempfile
-import time
 from pathlib import Path
+from statistics import median
 
 import pyarrow.dataset
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "full"))
 
+from costs import Cost, backlog_cost, command_cost
 from support.broker import running_broker
 from support.cli import Cli
-from support.processes import Argument, Daemon
 from support.stores import folder_lake
 
 COUNTS = "SELECT (SELECT count(*) FROM attempts) AS attempts, (SELECT count(*) FROM steps) AS steps"
 
 
-def usage(process: Daemon) -> tuple[float, int]:
-    """CPU seconds and peak MiB so far."""
-    folder = Path(f"/proc/{process.process.pid}")
-    ticks = (folder / "stat").read_text().rsplit(")", 1)[1].split()[11:13]
-    peak = (folder / "status").read_text().partition("VmHWM:")[2].split()[:1]
-    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK"), int(peak[0]) // 1024 if peak else 0
-
-
-def ingest(cli: Cli, *arguments: Argument) -> tuple[float, int]:
-    with Daemon([cli.binary, "ingest", *arguments], cli.folder / "log", cli.variables) as daemon:
-        peak = 0
-        # Not reaped until its figures are read.
-        while not os.waitid(os.P_PID, daemon.process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-            peak = max(peak, usage(daemon)[1])
-            time.sleep(0.05)
-        seconds = usage(daemon)[0]
-        if daemon.process.wait():
-            sys.exit(daemon.output())
-    return seconds, peak
+def show_sizes(folder: Path, topic: str, events: int) -> None:
+    """Of a backlog's commits, which are as large as `--flush-bytes` allows."""
+    rows, size = [], 0
+    for commit in folder.glob("lake/evidence/_delta_log/*.json"):
+        actions = map(json.loads, commit.read_text().splitlines())
+        files = [action["add"] for action in actions if "add" in action]
+        rows.append(sum(json.loads(file["stats"])["numRecords"] for file in files))
+        size += sum(file["size"] for file in files)
+    in_kafka = sum(file.stat().st_size for file in folder.glob(f"data/{topic}-*/*.log"))
+    print(f"\nThe median commit has {median(rows):,.0f} rows. An event takes")
+    print(f"{in_kafka / events:.1f} bytes in Kafka and {size / events:.1f} in a commit's files.")
 
 
 def main() -> None:
@@ -53,7 +46,8 @@ def main() -> None:
     right = {view: pyarrow.dataset.dataset(workload / view).count_rows() for view in views}
     events = sum(right.values())
 
-    def show(name: str, seconds: float, peak: int) -> None:
+    def show(name: str, cost: Cost) -> None:
+        seconds, peak = cost.cpu_seconds, cost.peak_mib
         print(f"| {name} | {seconds:.1f} | {events / seconds:,.0f} | {peak} |", flush=True)
 
     def check(cli: Cli) -> None:
@@ -68,16 +62,14 @@ def main() -> None:
             for name in ("embedded", "kafka")
         )
         for name in ("`ingest`, without Kafka", "The same again, all duplicates"):
-            show(name, *ingest(embedded, workload / "events"))
+            show(name, command_cost(embedded, "ingest", workload / "events"))
             check(embedded)
         with running_broker(behind_kafka.folder) as broker, behind_kafka as cli:
             topic = broker.create_topic(partitions=12)
-            show("`ingest --kafka`", *ingest(cli, workload / "events", *topic.flags))
-            server = cli.serve(*topic.flags, "--roles", "processor", flush_age="1s")
-            while server.metric("testlake_events_committed_total") < events:
-                time.sleep(0.5)
-            show("The processor, reading that backlog", *usage(server.daemon))
+            show("`ingest --kafka`", command_cost(cli, "ingest", workload / "events", *topic.flags))
+            show("The processor, reading that backlog", backlog_cost(cli, topic, events))
             check(cli)
+            show_sizes(cli.folder, topic.name, events)
 
 
 if __name__ == "__main__":
