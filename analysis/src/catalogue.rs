@@ -2,7 +2,7 @@
 
 use std::hash::Hash;
 use std::marker::PhantomData;
-use std::ops::Index;
+use std::ops::{Deref, Index};
 
 use foldhash::HashMap;
 use testlake_proto::{FAILED, PASSED};
@@ -116,7 +116,6 @@ pub struct FailedStep {
     pub place: Text,
 }
 
-#[derive(Clone)]
 pub struct Catalogue {
     letters: String,
     /// Where each text starts, and the last one ends.
@@ -173,7 +172,7 @@ impl Catalogue {
 /// Adds to a catalogue. What it has given out stays valid.
 #[derive(Default)]
 pub struct Cataloguer {
-    pub catalogue: Catalogue,
+    catalogue: Catalogue,
     /// By hash, so that no text is held twice.
     texts: HashMap<u128, Text>,
     origins: HashMap<Origin, Id<Origin>>,
@@ -182,6 +181,14 @@ pub struct Cataloguer {
     /// By the hash of an error and a stack without their numbers.
     signatures: HashMap<u128, (Symptom, Text)>,
     places: HashMap<Text, Text>,
+}
+
+impl Deref for Cataloguer {
+    type Target = Catalogue;
+
+    fn deref(&self) -> &Catalogue {
+        &self.catalogue
+    }
 }
 
 fn entry<K: Hash + Eq, T>(ids: &mut HashMap<K, Id<T>>, list: &mut Vec<T>, key: K, value: T) -> Id<T> {

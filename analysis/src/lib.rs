@@ -18,7 +18,7 @@ mod verdicts;
 pub use annotations::{Annotations, Baseline, Quarantined};
 pub use catalogue::{Attempt, Catalogue, Cataloguer, FailedStep, Id, Origin, Outcome, Subject, Text};
 pub use choice::{AttemptKey, Choice, HasSteps};
-pub use ledger::{Facts, Ledger};
+pub use ledger::{Ledger, Part};
 pub use owners::{OwnerRule, read_codeowners};
 pub use plan::{Planned, read_plan};
 pub use questions::Analysis;

@@ -6,7 +6,7 @@ use axum::Router;
 use axum::body::{Body, Bytes};
 use axum::http::Request;
 use testlake_ingest::GatewayClient;
-use testlake_proto::{Problem, ProblemKind};
+use testlake_proto::{Problem, ProblemKind, Rights};
 use testlake_query::{Queries, query_routes};
 use testlake_web::{Api, Site};
 use tokio::runtime::Handle;
@@ -15,14 +15,16 @@ use tower_service::Service;
 use crate::place::Place;
 
 /// The routes of this process, without a socket.
-struct Local(Router, Handle);
+struct Local(Router, Handle, Rights);
 
 struct Remote(GatewayClient, Handle);
 
 impl Api for Local {
     fn get(&self, address: &str) -> Result<Bytes, Problem> {
-        let request =
-            Request::get(address).body(Body::empty()).map_err(|cause| ProblemKind::BadInput.because(cause))?;
+        let request = Request::get(address)
+            .extension(self.2.clone())
+            .body(Body::empty())
+            .map_err(|cause| ProblemKind::BadInput.because(cause))?;
         self.1.block_on(async {
             let Ok(response) = self.0.clone().call(request).await;
             let status = response.status();
@@ -42,13 +44,17 @@ impl Api for Remote {
     }
 }
 
-pub(crate) fn local_site(queries: Queries) -> Site {
-    Site::new(Arc::new(Local(query_routes(queries), Handle::current())))
+pub(crate) fn local_site(queries: Queries) -> impl Fn(Rights) -> Site {
+    let routes = query_routes(queries);
+    move |rights| {
+        let viewer = rights.holder.clone();
+        Site::new(Arc::new(Local(routes.clone(), Handle::current(), rights)), viewer)
+    }
 }
 
 pub(crate) async fn site(place: &Place) -> Result<Site, Problem> {
     Ok(match place.client()? {
-        Some(server) => Site::new(Arc::new(Remote(server, Handle::current()))),
-        None => local_site(Queries::new(place.open_lake().await?)?),
+        Some(server) => Site::new(Arc::new(Remote(server, Handle::current())), None),
+        None => local_site(Queries::new(place.open_lake().await?)?)(Rights::ALL),
     })
 }

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use testlake_ingest::GatewayClient;
 use testlake_proto::{Filter, Page, Paging, Problem, ProblemKind};
-use testlake_query::{Analysis, Queries, Question};
+use testlake_query::{Analysis, Offload, Queries, Question};
 
 use crate::place::Place;
 use crate::print::{self, Format};
@@ -56,6 +56,8 @@ pub(crate) struct Sql {
     query: String,
     #[command(flatten)]
     view: View,
+    #[command(flatten)]
+    offload: Offload,
 }
 
 pub(crate) async fn page(question: &Question, filter: Filter, paging: &Paging, place: &Place) -> Result<Page, Problem> {
@@ -99,7 +101,7 @@ impl Sql {
                 let request = server.request(Method::POST, &["v1", "sql"]).query(&self.view.paging);
                 fetch(&server, request.json(&json!({"query": self.query}))).await?
             }
-            None => Queries::new(place.open_lake().await?)?.sql(self.query, &self.view.paging).await?,
+            None => Queries::new(place.open_lake().await?)?.sql(self.query, &self.view.paging, self.offload).await?,
         };
         self.view.show(&page, None)
     }

@@ -4,12 +4,16 @@ mod annotate;
 mod api;
 mod ask;
 mod cache;
+#[cfg(feature = "ballista")]
+mod cluster;
 mod demo;
 mod export;
 mod gate;
 mod ingest;
 mod jira;
 mod kafka;
+mod listen;
+mod operator;
 mod place;
 mod print;
 mod purge;
@@ -20,6 +24,7 @@ mod search;
 mod serve;
 mod settings;
 mod signals;
+mod token;
 mod upkeep;
 
 use std::io::IsTerminal;
@@ -31,7 +36,7 @@ use testlake_proto::{Blame, Coverage, Filter, History, Problem, ProblemKind, Run
 use testlake_query::{Analysis, Question};
 use tracing_subscriber::EnvFilter;
 
-use ask::{List, ListWith};
+use ask::{List, ListWith, Output};
 use place::Place;
 
 #[global_allocator]
@@ -134,6 +139,20 @@ enum Command {
     /// Check every file and capture against the log
     #[command(after_help = "Example: testlake verify --lake s3://evidence/lake")]
     Verify(upkeep::Verify),
+    /// Make, list and revoke the tokens that servers ask for
+    #[command(subcommand)]
+    Token(token::Tokens),
+    /// Run a Ballista scheduler or executor, for heavy SQL
+    #[cfg(feature = "ballista")]
+    Cluster(cluster::Cluster),
+    /// Print the OpenAPI document of the HTTP API
+    Openapi,
+    /// Print the completions for a shell
+    #[command(after_help = "Example: source <(testlake completions bash)")]
+    Completions { shell: clap_complete::Shell },
+    /// What a server starts for its users' SQL
+    #[command(hide = true)]
+    SqlWorker,
 }
 
 fn main() -> ExitCode {
@@ -204,6 +223,16 @@ async fn run(command: Command, place: Place) -> Result<u8, Problem> {
         Command::Trace(trace) => trace.run(&place).await,
         Command::Baseline(baseline) => baseline.run(&place).await,
         Command::Export(export) => export.run(&place).await,
+        Command::Token(tokens) => tokens.run(&place).await,
+        #[cfg(feature = "ballista")]
+        Command::Cluster(cluster) => cluster.run(&place).await,
+        Command::Openapi => Output::default().write(|out| writeln!(out, "{:#}", operator::document())),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "testlake", &mut script);
+            Output::default().write(|out| out.write_all(&script))
+        }
+        Command::SqlWorker => testlake_query::work_for_sandbox(place.open_lake().await).await,
     }
     .map(|()| 0)
 }

@@ -19,6 +19,9 @@ pub(crate) struct Place {
     /// A `testlake serve`, in place of the lake
     #[arg(long, global = true, env = "TESTLAKE_SERVER", hide_env_values = true, value_name = "URL")]
     pub(crate) server: Option<String>,
+    /// For a server that asks for one: from `testlake token create`, or an OIDC ID token
+    #[arg(long, global = true, env = "TESTLAKE_TOKEN", hide_env_values = true)]
+    pub(crate) token: Option<String>,
     /// The settings file, which holds the redaction rules [default: testlake.toml]
     #[arg(long, global = true, env = "TESTLAKE_CONFIG", value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
@@ -48,7 +51,7 @@ impl Place {
         if names.iter().any(is_visible)
             && !names
                 .iter()
-                .any(|name| ["evidence", "captures", "rules", "annotations"].iter().any(|ours| name == ours))
+                .any(|name| ["evidence", "captures", "rules", "annotations", "access"].iter().any(|ours| name == ours))
         {
             return Err(ProblemKind::BadInput.because(format!("there is no lake at {location}: it holds other files")));
         }
@@ -69,6 +72,12 @@ impl Place {
         ready_for_writes(self.open_lake().await?).await
     }
 
+    /// The arguments that start a process for SQL on the same lake.
+    pub(crate) fn sql_worker(&self) -> Vec<String> {
+        let lake = self.named_lake().unwrap_or(DEFAULT_LAKE);
+        vec!["sql-worker".into(), format!("--lake={lake}"), format!("--timeout={}ms", self.timeout.as_millis())]
+    }
+
     pub(crate) fn refuse_server(&self, command: &str) -> Result<(), Problem> {
         let refusal = || {
             ProblemKind::BadInput
@@ -81,7 +90,7 @@ impl Place {
         self.server
             .as_deref()
             .filter(|url| !url.is_empty())
-            .map(|url| GatewayClient::new(url, self.timeout))
+            .map(|url| GatewayClient::new(url, self.token.as_deref(), self.timeout))
             .transpose()
     }
 }

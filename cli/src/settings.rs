@@ -6,6 +6,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use serde::{Deserialize, Deserializer, de};
+use testlake_access::ProviderSettings;
 use testlake_lake::Retention;
 use testlake_proto::{Problem, ProblemKind};
 use testlake_redact::{ProjectRules, Rulebook};
@@ -19,6 +20,7 @@ const DAY: Duration = Duration::from_secs(86_400);
 pub(crate) struct Settings {
     pub(crate) rules: Arc<Rulebook>,
     pub(crate) retention: BTreeMap<String, Retention>,
+    pub(crate) oidc: Vec<ProviderSettings>,
 }
 
 #[derive(Deserialize)]
@@ -26,6 +28,8 @@ pub(crate) struct Settings {
 struct File {
     #[serde(default)]
     projects: BTreeMap<String, Project>,
+    #[serde(default)]
+    oidc: Vec<ProviderSettings>,
 }
 
 #[derive(Deserialize)]
@@ -65,7 +69,7 @@ impl Settings {
             }
             text => text.map_err(|cause| refused(cause.to_string()))?,
         };
-        let File { projects } = toml::from_str(&text).map_err(|error| {
+        let File { projects, oidc } = toml::from_str(&text).map_err(|error| {
             let lines: Vec<&str> = text[..error.span().map_or(0, |span| span.start)].split('\n').collect();
             let key = lines.last().and_then(|line| line.split_once('=')).map(|(key, _)| format!("{}: ", key.trim()));
             refused(format!("line {}: {}{}", lines.len(), key.unwrap_or_default(), error.message()))
@@ -76,6 +80,6 @@ impl Settings {
         });
         let retention = retention.collect();
         let rules = projects.into_iter().filter_map(|(name, project)| Some((name, project.redaction?))).collect();
-        Ok(Self { rules: Rulebook::new(rules).map_err(refused)?.into(), retention })
+        Ok(Self { rules: Rulebook::new(rules).map_err(refused)?.into(), retention, oidc })
     }
 }

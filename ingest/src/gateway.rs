@@ -1,5 +1,6 @@
 //! `POST /v1/events` and `POST /v1/reports`, where a success means that the events are durable; and `GET /v1/rules`.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -7,17 +8,15 @@ use std::time::Duration;
 use axum::body::{Body, Bytes};
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
-use axum::http::{HeaderMap, header};
+use axum::http::{HeaderMap, Method, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
 use axum::{Json, Router};
 use futures::TryStreamExt;
-use testlake_proto::{Batch, Problem, ProblemKind};
+use testlake_proto::{Access, Batch, Operation, Problem, ProblemKind, Rights, Routes, given};
 use testlake_redact::{Recall, Redactor};
-use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use crate::admission::Admission;
+use crate::admission::{Admission, Turn};
 use crate::{Destination, Importer, Labels, Limits, Summary, Surroundings, formats};
 
 /// Room for the largest capture, in base64.
@@ -38,31 +37,49 @@ struct Gateway {
 pub fn gateway_routes(destination: Destination, limits: Limits, patience: Duration) -> Router {
     let (redactor, idle_redactors) = (Redactor::new(Recall::LiveRuns), Mutex::default());
     let gateway = Gateway { destination, limits, redactor, idle_redactors, admission: Admission::new(patience) };
-    Router::new()
-        .route("/v1/events", post(events))
-        .route("/v1/reports", post(reports))
-        .route("/v1/rules", get(rules))
-        .with_state(Arc::new(gateway))
+    routes().router.with_state(Arc::new(gateway))
 }
 
-async fn events(State(gateway): State<Arc<Gateway>>, headers: HeaderMap, body: Body) -> Result<Json<Summary>, Problem> {
+pub fn gateway_operations() -> Vec<Operation> {
+    routes().operations
+}
+
+fn routes() -> Routes<Arc<Gateway>> {
+    let operation = |method, path, summary| Operation::new(method, path, summary).gives("application/json");
+    let batches = operation(Method::POST, "/v1/events", "Store batches; a success means that they are durable");
+    let report = operation(Method::POST, "/v1/reports", "Store a report or an archive of reports");
+    Routes::default()
+        .with(batches.takes_file("application/x-ndjson").takes_file("application/x-protobuf"), events)
+        .with(report.asks::<Labels>().takes_file("application/octet-stream"), reports)
+        .with(operation(Method::GET, "/v1/rules", "The redaction rules of each project, for publishers"), rules)
+}
+
+async fn events(
+    State(gateway): State<Arc<Gateway>>,
+    rights: Rights,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<Summary>, Problem> {
+    let projects = rights.to(Access::Write)?.clone();
     let too_large =
         || ProblemKind::TooLarge.because(format!("the body was cut off, or is over {} MiB", MAX_EVENTS_BYTES >> 20));
     let text_of = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     if length(&headers) > MAX_EVENTS_BYTES {
         return Err(too_large());
     }
-    let turn = gateway.admission.admit(length(&headers)).await?;
+    let turn = gateway.admission.admit(length(&headers), rights.holder.as_deref()).await?;
     let is_protobuf = text_of(header::CONTENT_TYPE).contains("protobuf");
     let body = axum::body::to_bytes(body, MAX_EVENTS_BYTES).await.map_err(|_| too_large())?;
     let gateway = gateway.clone();
     blocking(turn, move || {
-        let (mut summary, mut upload) = (Summary::default(), gateway.destination.upload());
+        let (mut summary, mut upload) = (Summary::default(), gateway.destination.upload().within(&projects));
         let idle = || gateway.idle_redactors.lock().unwrap_or_else(PoisonError::into_inner);
         let mut redactor = idle().pop().unwrap_or_else(|| gateway.redactor.sibling());
         upload.refresh_rules(&mut redactor)?;
         // All are read before any is sent, so a refusal means that nothing was stored.
-        for batch in decode(body, is_protobuf).map_err(|cause| ProblemKind::BadInput.because(cause))? {
+        let batches = decode(body, is_protobuf).map_err(|cause| ProblemKind::BadInput.because(cause))?;
+        batches.iter().flat_map(|batch| &batch.run).try_for_each(|run| projects.check(&run.project))?;
+        for batch in batches {
             let batch = redactor.redact(batch);
             summary.count(&batch);
             upload.send(batch)?;
@@ -90,17 +107,21 @@ fn decode(body: Bytes, is_protobuf: bool) -> Result<Vec<Batch>, String> {
 
 async fn reports(
     State(gateway): State<Arc<Gateway>>,
+    rights: Rights,
     labels: Result<Query<Labels>, QueryRejection>,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Json<Summary>, Problem> {
+    let projects = rights.to(Access::Write)?;
     if headers.get(header::CONTENT_TYPE).is_some_and(|media_type| media_type.as_bytes().starts_with(b"multipart/")) {
         return Err(ProblemKind::BadInput.because("send the file itself as the body, as curl's --data-binary does"));
     }
     let Query(labels) = labels.map_err(|refusal| ProblemKind::BadInput.because(refusal.body_text()))?;
-    let turn = gateway.admission.admit(length(&headers).min(STREAM_BYTES)).await?;
+    given(&labels.project).map_or(Ok(()), |project| projects.check(project))?;
+    let turn = gateway.admission.admit(length(&headers).min(STREAM_BYTES), rights.holder.as_deref()).await?;
     let body = SyncIoBridge::new(StreamReader::new(body.into_data_stream().map_err(io::Error::other)));
-    let mut importer = Importer::new(gateway.destination.upload(), labels, Surroundings::default(), gateway.limits);
+    let mut importer =
+        Importer::new(gateway.destination.upload().within(projects), labels, Surroundings::default(), gateway.limits);
     blocking(turn, move || {
         importer.import_stream("the body", body)?;
         let summary = importer.finish()?;
@@ -111,12 +132,13 @@ async fn reports(
     .await
 }
 
-async fn rules(State(gateway): State<Arc<Gateway>>) -> Result<Response, Problem> {
+async fn rules(State(gateway): State<Arc<Gateway>>, rights: Rights) -> Result<Response, Problem> {
+    let projects = rights.to(Access::Write).or(rights.to(Access::Read))?;
     let rules = match &gateway.destination {
         Destination::Lake { lake, .. } | Destination::Kafka { lake: Some(lake), .. } => lake.rules().await?,
         _ => Arc::default(),
     };
-    Ok(Json(rules.written()).into_response())
+    Ok(Json(BTreeMap::from_iter(rules.written().iter().filter(|(project, _)| projects.has(project)))).into_response())
 }
 
 fn length(headers: &HeaderMap) -> usize {
@@ -125,7 +147,7 @@ fn length(headers: &HeaderMap) -> usize {
 
 /// The work keeps its `turn` even if the client hangs up.
 async fn blocking(
-    turn: OwnedSemaphorePermit,
+    turn: Turn,
     work: impl FnOnce() -> Result<Summary, Problem> + Send + 'static,
 ) -> Result<Json<Summary>, Problem> {
     let panicked = |_| ProblemKind::Internal.because("the request failed; the server's log says where");

@@ -14,7 +14,7 @@ mod spool;
 mod summary;
 
 pub use formats::holds_reports;
-pub use gateway::gateway_routes;
+pub use gateway::{gateway_operations, gateway_routes};
 pub use import::{Importer, Limits};
 pub use labels::{Labels, Surroundings};
 pub use live::follow_live;

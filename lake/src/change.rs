@@ -75,8 +75,13 @@ impl Change {
         if !self.released.is_empty() && !self.is_empty() {
             Note::of_captures(&self.released).write(lake).await?;
         }
+        let mut has_claimed = false;
         while !self.is_empty() {
-            let (snapshot, vacancy) = lake.head().await?;
+            let (snapshot, vacancy) = if std::mem::replace(&mut has_claimed, true) {
+                lake.head_after_claim().await
+            } else {
+                lake.head().await
+            }?;
             if snapshot.sweeps() != sweeps || !self.removes.iter().all(|file| snapshot.holds(&file.path)) {
                 self.discard(lake).await;
                 return Ok(false);
@@ -143,8 +148,9 @@ async fn claim(lake: &Lake, version: u64, commit: Bytes) -> Result<bool, LakeErr
             return Ok(true);
         }
         // A retried request can be refused because of its own first try, and a refusal can mean nothing landed.
-        if let Some(winner) = store.read(&path).await? {
-            return Ok(winner == commit);
+        let (winner, head) = futures::join!(store.read(&path), lake.head_expecting(2));
+        if let Some(winner) = winner? {
+            return if winner == commit { Ok(true) } else { head.map(|_| false) };
         }
         created?;
     }

@@ -89,11 +89,15 @@ impl Committer {
         blobs: &[Blob],
         advances: &[Advance],
     ) -> Result<Vec<Vec<Fate>>, LakeError> {
-        let (mut written_for, mut change) = (None, Change::default());
+        let (mut written_for, mut change, mut has_claimed) = (None, Change::default(), false);
         loop {
             let stretches = groups.iter().flat_map(|keyed| &keyed.keys.stretches);
             let scopes: BTreeSet<Scope> = stretches.flat_map(|stretch| [stretch.scope, stretch.run_scope]).collect();
-            let (snapshot, vacancy) = self.lake.head().await?;
+            let (snapshot, vacancy) = if std::mem::take(&mut has_claimed) {
+                self.lake.head_after_claim().await
+            } else {
+                self.lake.head().await
+            }?;
             let moved = advances.iter().find(|advance| snapshot.position(&advance.partition) != advance.from);
             #[cfg(test)]
             let moved = moved.filter(|_| !crate::simulation::IGNORES_OFFSETS.get());
@@ -140,6 +144,7 @@ impl Committer {
             let txns: Vec<Txn> = advances.iter().flat_map(Advance::txns).collect();
             if !change.is_empty() || !txns.is_empty() {
                 if !change.commit(&self.lake, vacancy, txns).await? {
+                    has_claimed = true;
                     continue;
                 }
                 self.seen.advance(&scopes, version + 1, added);

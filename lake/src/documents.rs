@@ -9,7 +9,7 @@ use crate::tags::project_tag;
 use crate::{Lake, LakeError, Snapshot};
 
 pub(crate) const FOLDER: &str = "annotations";
-const APP_PREFIX: &str = "testlake/annotations/";
+pub(crate) const APP_PREFIX: &str = "testlake/annotations/";
 /// The version of a document that was deleted.
 const NONE: i64 = 0;
 

@@ -1,6 +1,7 @@
 //! Reading one row group of a file at a time, for a reader that knows which ones it wants.
 
-use std::ops::Range;
+use std::collections::BTreeSet;
+use std::ops::{Bound, Range};
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, new_null_array};
@@ -17,7 +18,9 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::statistics::Statistics;
+use testlake_proto::Projects;
 
+use crate::visibility::{Visible, without_unused_texts};
 use crate::{DataFile, Lake, LakeError, Store, pages};
 
 /// Most footers fit, and so do the files of small commits.
@@ -30,12 +33,23 @@ pub struct OpenFile {
     store: Store,
     /// With each text column as a dictionary.
     metadata: ArrowReaderMetadata,
-    times: Vec<Range<i64>>,
+    groups: Vec<Group>,
+}
+
+/// A row group that its reader may see some of.
+struct Group {
+    /// In the file.
+    place: usize,
+    times: Range<i64>,
+    rows: usize,
+    /// `None` is all.
+    visible: Option<BooleanBuffer>,
 }
 
 #[derive(Clone)]
 pub struct RowGroup {
     pub file: Arc<OpenFile>,
+    /// Among those that can be seen.
     pub number: usize,
 }
 
@@ -48,7 +62,24 @@ pub struct FetchedGroup {
 }
 
 impl Lake {
-    pub async fn open_file(&self, file: Arc<DataFile>) -> Result<OpenFile, LakeError> {
+    /// It shows the rows of these projects, as if there were no others.
+    pub async fn open_file(&self, file: Arc<DataFile>, projects: &Projects) -> Result<Arc<OpenFile>, LakeError> {
+        let whole = Arc::new(self.read_footer(file).await?);
+        let Projects::Only(projects) = projects else { return Ok(whole) };
+        let mut groups = Vec::new();
+        for group in whole.groups() {
+            let (rows, visible) = match Visible::of(&group, projects).await? {
+                Visible::Nothing => continue,
+                Visible::All => (group.rows(), None),
+                Visible::Rows(visible) => (visible.count_set_bits(), Some(visible)),
+            };
+            groups.push(Group { place: group.number, times: group.times(), rows, visible });
+        }
+        Ok(OpenFile { file: whole.file.clone(), store: self.store.clone(), metadata: whole.metadata.clone(), groups }
+            .into())
+    }
+
+    async fn read_footer(&self, file: Arc<DataFile>) -> Result<OpenFile, LakeError> {
         let (mut reader, mut wanted) = (ParquetMetaDataReader::new(), TAIL_BYTES);
         let damaged = |cause| LakeError::damaged(&file.path, cause);
         loop {
@@ -71,9 +102,14 @@ impl Lake {
             Statistics::Int64(times) => Some(*times.min_opt()?..times.max_opt()?.saturating_add(1)),
             _ => None,
         };
-        let times =
-            metadata.metadata().row_groups().iter().map(|group| times(group).unwrap_or(i64::MIN..i64::MAX)).collect();
-        Ok(OpenFile { file, store: self.store.clone(), metadata, times })
+        let group = |(place, group): (usize, &RowGroupMetaData)| Group {
+            place,
+            times: times(group).unwrap_or(i64::MIN..i64::MAX),
+            rows: group.num_rows() as usize,
+            visible: None,
+        };
+        let groups = metadata.metadata().row_groups().iter().enumerate().map(group).collect();
+        Ok(OpenFile { file, store: self.store.clone(), metadata, groups })
     }
 }
 
@@ -84,29 +120,45 @@ fn statistics<'a>(metadata: &ArrowReaderMetadata, group: &'a RowGroupMetaData, c
 
 impl OpenFile {
     pub fn groups(self: &Arc<Self>) -> impl Iterator<Item = RowGroup> {
-        (0..self.times.len()).map(|number| RowGroup { file: self.clone(), number })
+        (0..self.groups.len()).map(|number| RowGroup { file: self.clone(), number })
     }
 }
 
 impl RowGroup {
+    fn entry(&self) -> &Group {
+        &self.file.groups[self.number]
+    }
+
     fn metadata(&self) -> &RowGroupMetaData {
-        self.file.metadata.metadata().row_group(self.number)
+        self.file.metadata.metadata().row_group(self.entry().place)
     }
 
     pub fn rows(&self) -> usize {
-        self.metadata().num_rows() as usize
+        self.entry().rows
     }
 
     /// Of `started_at`, in microseconds.
     pub fn times(&self) -> Range<i64> {
-        self.file.times[self.number].clone()
+        self.entry().times.clone()
     }
 
     /// Whether all rows have this text in the column, or none has. `None` when the footer does not tell.
     pub fn has(&self, column: &str, text: &str) -> Option<bool> {
+        self.has_from(column, |_| Some(text))
+    }
+
+    /// As [`RowGroup::has`], for any of these.
+    pub fn has_one_of(&self, column: &str, texts: &BTreeSet<String>) -> Option<bool> {
+        self.has_from(column, |least| {
+            texts.range::<str, _>((Bound::Included(least), Bound::Unbounded)).next().map(String::as_str)
+        })
+    }
+
+    /// `first_from` gives the first text that may be at or after the column's least.
+    fn has_from<'a>(&self, column: &str, first_from: impl FnOnce(&str) -> Option<&'a str>) -> Option<bool> {
         let known = statistics(&self.file.metadata, self.metadata(), column)?;
-        let (least, most, text) = (known.min_bytes_opt()?, known.max_bytes_opt()?, text.as_bytes());
-        if text < least || text > most {
+        let (least, most) = (known.min_bytes_opt()?, known.max_bytes_opt()?);
+        if first_from(str::from_utf8(least).ok()?).is_none_or(|text| !(least..=most).contains(&text.as_bytes())) {
             return Some(false);
         }
         (least == most && known.max_is_exact() && known.null_count_opt() == Some(0)).then_some(true)
@@ -148,9 +200,12 @@ impl FetchedGroup {
             places.iter().copied().filter(|place| !self.is_all_null(*place)),
         );
         let levels = parquet_to_arrow_field_levels(metadata.parquet_schema(), mask, Some(schema.fields()))?;
-        let selection = chosen
-            .filter(|chosen| rows < chosen.len())
-            .map(|chosen| RowSelection::from_filters(&[chosen.clone().into()]));
+        let visible = self.group.entry().visible.as_ref();
+        let selection = [visible, chosen.filter(|chosen| rows < chosen.len())]
+            .into_iter()
+            .flatten()
+            .map(|rows| RowSelection::from_filters(&[rows.clone().into()]))
+            .reduce(|visible, chosen| visible.and_then(&chosen));
         let decoded = ParquetRecordBatchReader::try_new_with_row_groups(&levels, self, rows.max(1), selection)?
             .next()
             .transpose()?;
@@ -162,7 +217,8 @@ impl FetchedGroup {
                 .cloned()
                 .unwrap_or_else(|| new_null_array(field.data_type(), rows))
         };
-        RecordBatch::try_new(schema.project(&places)?.into(), places.iter().map(column).collect())
+        let rows = RecordBatch::try_new(schema.project(&places)?.into(), places.iter().map(column).collect())?;
+        if visible.is_some() { without_unused_texts(rows) } else { Ok(rows) }
     }
 
     /// Most columns of most suites are. Their dictionary is empty.
@@ -175,11 +231,11 @@ impl FetchedGroup {
 
 impl RowGroups for FetchedGroup {
     fn num_rows(&self) -> usize {
-        self.group.rows()
+        self.group.metadata().num_rows() as usize
     }
 
     fn column_chunks(&self, column: usize) -> Result<Box<dyn PageIterator>, ParquetError> {
-        pages::of(self.clone(), self.group.metadata().column(column), self.group.rows())
+        pages::of(self.clone(), self.group.metadata().column(column), self.num_rows())
     }
 
     fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {

@@ -4,6 +4,7 @@
 //! visible together. Any number of committers, in any number of processes, may share a lake: each event is
 //! stored once.
 
+mod access;
 mod captures;
 mod change;
 mod checkpoint;
@@ -32,6 +33,7 @@ mod table;
 mod tags;
 mod upkeep;
 mod verify;
+mod visibility;
 mod writer;
 
 pub use commit::{Advance, Committer, Tally};

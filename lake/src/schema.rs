@@ -193,6 +193,10 @@ impl Kind {
         groups.concat()
     }
 
+    pub fn column_names(self) -> Vec<&'static str> {
+        self.columns().into_iter().map(|(name, _)| name).collect()
+    }
+
     /// The columns that this kind's files hold. The table's other columns read as null.
     pub fn schema(self) -> SchemaRef {
         static SCHEMAS: LazyLock<[SchemaRef; 8]> = LazyLock::new(|| {

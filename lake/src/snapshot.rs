@@ -62,6 +62,15 @@ impl DataFile {
         Ok(Self { kind, day, path, size_bytes: add.size, version, tags, add })
     }
 
+    /// Its entry in the log, less the tags: enough for another process to read it.
+    pub fn entry(&self) -> Result<String, LakeError> {
+        serde_json::to_string(&Add { tags: None, ..self.add.clone() }).map_err(LakeError::encoding)
+    }
+
+    pub fn from_entry(entry: &str) -> Result<Self, LakeError> {
+        Self::new(serde_json::from_str(entry).map_err(LakeError::encoding)?, 0)
+    }
+
     /// From 1970.
     pub(crate) fn day_number(&self) -> i32 {
         (self.day - chrono::DateTime::UNIX_EPOCH.date_naive()).num_days() as i32
@@ -123,6 +132,14 @@ impl Snapshot {
         self.files.contains_key(file)
             || (file.as_ref().starts_with(documents::FOLDER)
                 && self.documents().iter().any(|document| document.path() == *file))
+    }
+
+    /// For reading alone.
+    pub(crate) fn part(&self, keeps_file: impl Fn(&DataFile) -> bool, keeps_app: impl Fn(&str) -> bool) -> Self {
+        let files = self.files().filter(|file| keeps_file(file)).map(|file| (file.path.clone(), file.clone()));
+        let offsets = self.offsets.iter().filter(|(app_id, _)| keeps_app(app_id));
+        let offsets = offsets.map(|(app_id, version)| (app_id.clone(), *version)).collect();
+        Self { commits: self.commits, table: Default::default(), files: files.collect(), offsets }
     }
 
     pub(crate) fn created_ms(&self) -> i64 {

@@ -2,7 +2,7 @@
 
 use std::error::Error;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, Write};
 use std::path::{self, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -64,11 +64,6 @@ impl Store {
         Self { name: name.to_owned(), objects, folder: None, clock: Arc::new(WallClock) }
     }
 
-    /// For reading.
-    pub fn objects(&self) -> &Arc<dyn ObjectStore> {
-        &self.objects
-    }
-
     pub(crate) fn unavailable(&self, cause: &dyn Error) -> LakeError {
         self.refusal(with_causes(cause))
     }
@@ -104,11 +99,27 @@ impl Store {
     }
 
     pub(crate) async fn read(&self, path: &Path) -> Result<Option<Bytes>, LakeError> {
+        if self
+            .folder
+            .as_ref()
+            .is_some_and(|folder| folder.join(path.as_ref()).try_exists().is_ok_and(|exists| !exists))
+        {
+            // Each question asks for the next commit, and a change of threads takes longer than this.
+            return Ok(None);
+        }
         self.unless_absent(async { self.objects.get(path).await?.bytes().await }.await)
     }
 
+    /// It blocks on a folder, as the decoding after it does.
     pub(crate) async fn read_range(&self, path: &Path, range: std::ops::Range<u64>) -> Result<Bytes, LakeError> {
-        self.unless_absent(self.objects.get_range(path, range).await)?.ok_or_else(|| LakeError::Missing(path.clone()))
+        let content = match &self.folder {
+            Some(folder) => match read_part(&folder.join(path.as_ref()), range) {
+                Err(cause) if cause.kind() == io::ErrorKind::NotFound => None,
+                content => Some(content.map_err(|cause| self.unavailable(&cause))?),
+            },
+            None => self.unless_absent(self.objects.get_range(path, range).await)?,
+        };
+        content.ok_or_else(|| LakeError::Missing(path.clone()))
     }
 
     pub(crate) async fn head(&self, path: &Path) -> Result<Option<ObjectMeta>, LakeError> {
@@ -208,6 +219,13 @@ fn bucket(url: &Url, timeout: Duration) -> Result<Arc<dyn ObjectStore>, Box<dyn 
         }
         _ => return Err("a lake is a folder, or an s3://, gs:// or az:// URL; a server's URL goes in --server".into()),
     })
+}
+
+fn read_part(file: &path::Path, range: std::ops::Range<u64>) -> io::Result<Bytes> {
+    let (mut file, mut content) = (File::open(file)?, Vec::with_capacity((range.end - range.start) as usize));
+    file.seek(io::SeekFrom::Start(range.start))?;
+    file.take(range.end - range.start).read_to_end(&mut content)?;
+    Ok(content.into())
 }
 
 fn write_synced(file: &path::Path, content: &[u8], mode: &PutMode) -> io::Result<bool> {

@@ -1,7 +1,9 @@
 //! A lake that this process has opened, and its view of the log.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
 
+use futures::future::try_join_all;
 use tokio::sync::Mutex;
 
 use crate::clock::MINUTE_MS;
@@ -11,6 +13,7 @@ use crate::{LakeError, Snapshot, Store, checkpoint};
 
 /// Well below [`log::KEPT_MS`], the time that must pass after a checkpoint before the commits under it are deleted.
 const LEASE_MS: i64 = MINUTE_MS;
+const MAX_READ_AHEAD: u64 = 16;
 
 /// Clones share one view.
 #[derive(Clone, Debug)]
@@ -18,6 +21,8 @@ pub struct Lake {
     pub(crate) store: Store,
     view: Arc<Mutex<View>>,
     pub(crate) rules: Arc<Mutex<KnownRules>>,
+    /// How long the last merged files waited for their commit.
+    pub(crate) landing_ms: Arc<AtomicI64>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -27,6 +32,7 @@ struct View {
     leased_at: Option<i64>,
     /// How many commits a listing has shown.
     listed_commits: u64,
+    last_learned: u64,
 }
 
 /// The version that was free when a snapshot was taken.
@@ -38,7 +44,7 @@ pub(crate) struct Vacancy {
 
 impl Lake {
     pub async fn open(store: Store) -> Result<Self, LakeError> {
-        let lake = Self { store, view: Arc::default(), rules: Arc::default() };
+        let lake = Self { store, view: Arc::default(), rules: Arc::default(), landing_ms: Arc::default() };
         lake.snapshot().await?;
         Ok(lake)
     }
@@ -58,24 +64,47 @@ impl Lake {
     }
 
     pub(crate) async fn head(&self) -> Result<(Arc<Snapshot>, Vacancy), LakeError> {
+        self.head_expecting(0).await
+    }
+
+    /// For a writer whose claim has just failed, which has read the log to learn that. Its next claim checks the vacancy.
+    pub(crate) async fn head_after_claim(&self) -> Result<(Arc<Snapshot>, Vacancy), LakeError> {
+        let View { snapshot, leased_at, .. } = self.view.lock().await.clone();
+        match leased_at.filter(|_| self.is_leased(leased_at)) {
+            Some(leased_at) => Ok((snapshot.clone(), Vacancy { version: snapshot.commits, leased_at })),
+            None => self.head().await,
+        }
+    }
+
+    /// Commits are read several at once, as many as were new the last time: busy writers outrun a reader of one at a time.
+    pub(crate) async fn head_expecting(&self, new_commits: u64) -> Result<(Arc<Snapshot>, Vacancy), LakeError> {
+        let mut learned = 0;
         loop {
-            let View { snapshot, leased_at, listed_commits } = self.view.lock().await.clone();
-            let (version, path, asked_at) = (snapshot.commits, log::commit_path(snapshot.commits), self.store.now_ms());
+            let View { snapshot, leased_at, listed_commits, last_learned } = self.view.lock().await.clone();
+            let (first, asked_at) = (snapshot.commits, self.store.now_ms());
+            drop(snapshot);
             if !self.is_leased(leased_at) {
-                self.renew(version).await?;
+                self.renew(first).await?;
                 continue;
             }
-            match self.store.read(&path).await? {
-                _ if !self.is_leased(leased_at) => {}
-                Some(commit) => {
-                    drop(snapshot);
-                    self.learn(version, log::decode(&path, &commit)?).await?;
+            let ahead = (2 * learned).max(last_learned).max(new_commits).min(MAX_READ_AHEAD);
+            let paths = Vec::from_iter((first..=first + ahead).map(log::commit_path));
+            let commits = try_join_all(paths.iter().map(|path| self.store.read(path))).await?;
+            for ((version, path), commit) in (first..).zip(paths).zip(commits).take_while(|_| self.is_leased(leased_at))
+            {
+                match commit {
+                    Some(commit) => drop(self.learn(version, log::decode(&path, &commit)?).await?),
+                    None if version < listed_commits => return Err(LakeError::damaged(path, "it is missing")),
+                    None => {
+                        let mut view = self.view.lock().await;
+                        (view.leased_at, view.last_learned) = (Some(asked_at), learned);
+                        return Ok((
+                            view.snapshot.clone(),
+                            Vacancy { version: view.snapshot.commits, leased_at: asked_at },
+                        ));
+                    }
                 }
-                None if version < listed_commits => return Err(LakeError::damaged(path, "it is missing")),
-                None => {
-                    self.view.lock().await.leased_at = Some(asked_at);
-                    return Ok((snapshot, Vacancy { version, leased_at: asked_at }));
-                }
+                learned += 1;
             }
         }
     }

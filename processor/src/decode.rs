@@ -5,16 +5,21 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use rdkafka::Message;
 use rdkafka::message::Headers;
 use testlake_lake::{Position, Reject};
-use testlake_proto::{Batch, content_digest};
+use testlake_proto::{Batch, Projects, content_digest};
 use testlake_redact::{Redacted, Redactor};
 
-pub(crate) fn decode(message: &impl Message) -> Result<Batch, Reject> {
+pub(crate) fn decode(message: &impl Message, projects: &Projects) -> Result<Batch, Reject> {
     let batch = match message.payload().unwrap_or_default() {
         [] => return Err(reject(message, "the message is empty".into())),
         value if is_json(message) => Batch::from_json(value),
         value => Batch::from_protobuf(value),
     };
-    batch.map_err(|cause| reject(message, cause.to_string()))
+    let batch = batch.map_err(|cause| reject(message, cause.to_string()))?;
+    if batch.run.iter().all(|run| projects.has(&run.project)) {
+        Ok(batch)
+    } else {
+        Err(reject(message, format!("this topic is only for the project {projects}")))
+    }
 }
 
 /// The mark is of the message's time and length. A hash of its content could confirm a guess at a secret.

@@ -25,6 +25,8 @@ pub struct Settings {
     pub timeout: Duration,
     /// Go on where the topic no longer holds the lake's next offset.
     pub accept_gaps: bool,
+    /// A batch of another project is rejected.
+    pub projects: testlake_proto::Projects,
 }
 
 impl Settings {

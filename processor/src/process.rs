@@ -156,7 +156,7 @@ impl Processor {
             return if after == before { Ok(()) } else { self.start_anew(partition, before.offset) };
         }
         self.read_to.insert(partition, after);
-        match decode(message) {
+        match decode(message, &self.settings.projects) {
             Ok(batch) if self.slow_lane.is_for(message, &batch) => self.slow_lane.add(message.detach(), batch, before),
             decoded => {
                 let redacted = decoded.and_then(|batch| redact(message, batch, &mut self.redactor));

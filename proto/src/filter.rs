@@ -84,6 +84,16 @@ pub fn age(name: &str, text: &str) -> Result<Duration, Problem> {
     })
 }
 
+/// From a time, or from how long after `now`.
+pub fn expiry(text: &str, now: Timestamp) -> Result<Timestamp, Problem> {
+    let from_now = || age("expires", text).map(|age| now.plus_ms(age.as_secs_f64() * 1000.0));
+    let time = Timestamp::parse(text).map_or_else(from_now, Ok)?;
+    if time <= now || time > now.plus_ms(3653.0 * 86_400_000.0) {
+        return Err(ProblemKind::BadInput.because(format!("expires: {text:?} is past, or over ten years ahead")));
+    }
+    Ok(time)
+}
+
 fn instant(name: &str, text: &str) -> Result<Timestamp, Problem> {
     let ago = || age(name, text).ok().map(|age| Timestamp::now().plus_ms(-age.as_secs_f64() * 1000.0));
     // In a URL, the `+` of an offset often arrives as a space.
@@ -112,8 +122,10 @@ pub struct Paging {
 pub struct Search {
     /// Text to find, in any letter case
     #[arg(
-        long,
+        id = "q",
+        long = "query",
         short,
+        value_name = "TEXT",
         env = "TESTLAKE_QUERY",
         default_value = "",
         hide_default_value = true,

@@ -126,6 +126,14 @@ pub struct Runs {
 }
 
 #[derive(Args, Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct OfRun {
+    /// Give each attempt its steps and captures
+    #[arg(long)]
+    pub steps: bool,
+}
+
+#[derive(Args, Clone, Debug, Default, Deserialize, Serialize)]
 #[group(skip)]
 #[serde(default)]
 pub struct Export {
@@ -133,8 +141,10 @@ pub struct Export {
     pub format: ExportFormat,
     /// Only attempts that hold this text, as in `search`
     #[arg(
-        long,
+        id = "q",
+        long = "query",
         short,
+        value_name = "TEXT",
         env = "TESTLAKE_QUERY",
         default_value = "",
         hide_default_value = true,

@@ -2,27 +2,37 @@
 
 use std::error::Error;
 
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 /// What the caller should do next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum ProblemKind {
     BadInput,
+    Unauthenticated,
+    Forbidden,
     NotFound,
     WrongMethod,
     /// An id names several things; add a project or a package.
     Ambiguous,
     TooLarge,
+    TooSlow,
+    /// Try again later.
+    TooFrequent,
     /// A broker, store or server did not answer; try again.
     Unavailable,
     /// An operator must look.
     Internal,
 }
 
-const STATUSES: [(ProblemKind, StatusCode); 7] = [
+const STATUSES: [(ProblemKind, StatusCode); 11] = [
     (ProblemKind::BadInput, StatusCode::BAD_REQUEST),
+    (ProblemKind::Unauthenticated, StatusCode::UNAUTHORIZED),
+    (ProblemKind::Forbidden, StatusCode::FORBIDDEN),
+    (ProblemKind::TooSlow, StatusCode::REQUEST_TIMEOUT),
+    (ProblemKind::TooFrequent, StatusCode::TOO_MANY_REQUESTS),
     (ProblemKind::NotFound, StatusCode::NOT_FOUND),
     (ProblemKind::WrongMethod, StatusCode::METHOD_NOT_ALLOWED),
     (ProblemKind::Ambiguous, StatusCode::CONFLICT),
@@ -39,16 +49,16 @@ impl ProblemKind {
     pub fn from_status(status: StatusCode) -> Self {
         match STATUSES.iter().find(|(_, known)| *known == status) {
             Some((kind, _)) => *kind,
-            None if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => Self::Unavailable,
+            None if status.is_server_error() => Self::Unavailable,
             None => Self::BadInput,
         }
     }
 
     pub fn exit_code(self) -> u8 {
         match self {
-            Self::BadInput | Self::NotFound | Self::WrongMethod | Self::Ambiguous | Self::TooLarge => 2,
-            Self::Unavailable => 3,
+            Self::Unavailable | Self::TooFrequent => 3,
             Self::Internal => 4,
+            _ => 2,
         }
     }
 
@@ -57,7 +67,7 @@ impl ProblemKind {
     }
 }
 
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, Deserialize, Serialize, thiserror::Error)]
 #[error("{detail}")]
 pub struct Problem {
     pub kind: ProblemKind,
@@ -81,9 +91,12 @@ impl IntoResponse for Problem {
         });
         let mut response =
             (status, [(header::CONTENT_TYPE, "application/problem+json")], body.to_string()).into_response();
-        if self.kind == ProblemKind::Unavailable {
-            response.headers_mut().insert(header::RETRY_AFTER, 5.into());
-        }
+        response.headers_mut().extend(match self.kind {
+            ProblemKind::Unavailable => Some((header::RETRY_AFTER, 5.into())),
+            ProblemKind::TooFrequent => Some((header::RETRY_AFTER, 1.into())),
+            ProblemKind::Unauthenticated => Some((header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
+            _ => None,
+        });
         response
     }
 }

@@ -8,13 +8,13 @@ use arrow::json::ReaderBuilder;
 use async_trait::async_trait;
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::memory::MemorySourceConfig;
-use datafusion::error::DataFusionError;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use testlake_analysis::{Analysis, Choice, ColumnType, Facts, HasSteps, Ledger, Table};
+use testlake_analysis::{Analysis, Choice, ColumnType, HasSteps, Ledger, Table};
 use testlake_proto::{Blame, Coverage, Filter, Grain, Page, Problem, Show, Trend};
+use tokio::sync::RwLockReadGuard;
 
-use crate::engine::{Session, internal};
+use crate::engine::{Session, external, internal};
 use crate::facts::Reader;
 use crate::page::Window;
 use crate::scan::key_hash;
@@ -22,33 +22,37 @@ use crate::search;
 
 const BATCH_ROWS: usize = 8192;
 
-/// The latest ledger, and what it was read by.
 #[derive(Default)]
 pub(crate) struct Books {
     reader: Reader,
-    latest: Option<(Moment, Arc<Ledger>)>,
+    /// `None` while the ledger is between two.
+    moment: Option<Moment>,
 }
 
 /// The lake's version, and the minute where time alone can interrupt an attempt.
 type Moment = (u64, i64);
 
 impl Session {
-    async fn ledger(&self) -> Result<Arc<Ledger>, Problem> {
-        let (mut books, moment) = (self.queries.books.lock().await, (self.snapshot.commits(), self.minute()));
+    async fn ledger(&self) -> Result<RwLockReadGuard<'_, Ledger>, Problem> {
         // A later version includes every commit made before the question too.
-        books.latest.take_if(|(known, _)| *known < moment);
-        if let Some((_, ledger)) = &books.latest {
-            return Ok(ledger.clone());
-        }
-        loop {
-            // Of the latest version, so that it also serves the questions that came meanwhile.
-            let latest = Self::at(&self.queries, self.queries.lake.known_snapshot().await);
-            let moment = (latest.snapshot.commits(), latest.minute());
-            match books.reader.ledger(&latest).await {
-                Err(_) if latest.has_lost_files().await => {}
-                ledger => return Ok(books.latest.insert((moment, ledger?.into())).1.clone()),
+        let is_current = |books: &Books| books.moment >= Some((self.snapshot.commits(), self.minute()));
+        let mut books = self.queries.books.read().await;
+        if !is_current(&books) {
+            drop(books);
+            let mut changing = self.queries.books.write().await;
+            while !is_current(&changing) {
+                // Of the latest version, so that it also serves the questions that came meanwhile.
+                let latest = Self::at(&self.queries, self.queries.lake.known_snapshot().await);
+                let moment = (latest.snapshot.commits(), latest.minute());
+                changing.moment = None;
+                match changing.reader.catch_up(&latest).await {
+                    Err(_) if latest.has_lost_files().await => {}
+                    outcome => changing.moment = outcome.map(|()| Some(moment))?,
+                }
             }
+            books = changing.downgrade();
         }
+        Ok(RwLockReadGuard::map(books, |books| &books.reader.ledger))
     }
 
     pub(crate) async fn analyse<T>(
@@ -98,7 +102,7 @@ impl std::fmt::Debug for View {
 
 impl View {
     pub(crate) fn new(session: Session, analysis: Analysis) -> Result<Self, Problem> {
-        let (empty, filter) = (Ledger::new(Facts::default()), Filter::default());
+        let (empty, filter) = (Ledger::default(), Filter::default());
         let field = |(name, column_type)| {
             let data_type = match column_type {
                 ColumnType::Text => DataType::Utf8,
@@ -149,7 +153,7 @@ impl TableProvider for View {
     ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
         let batches =
             self.session.analyse(&Filter::default(), |choice| self.batches(&self.analysis.table(choice)?)).await;
-        let batches = batches.map_err(|problem| DataFusionError::External(problem.into()))?;
+        let batches = batches.map_err(external)?;
         Ok(MemorySourceConfig::try_new_exec(&[batches], self.schema(), projection.cloned())?)
     }
 }

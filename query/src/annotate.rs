@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use testlake_analysis::{Annotations, Baseline, Planned, Quarantined, read_codeowners, read_plan};
 use testlake_lake::Kind;
-use testlake_proto::{DEFAULT_NAME, Filter, Problem, ProblemKind, Timestamp, age, given};
+use testlake_proto::{DEFAULT_NAME, Filter, Problem, ProblemKind, Projects, Timestamp, expiry, given};
 use testlake_redact::{Recall, Redactor};
 
 use crate::engine::{Queries, Session, internal};
@@ -66,6 +66,7 @@ impl Queries {
         };
         self.answer(move |session| async move {
             let (project, edit) = prepare(&session, change, &filter).await?;
+            session.queries.projects.check(&project)?;
             let (lake, mut redactor, mut done) = (&session.queries.lake, Redactor::new(Recall::Nothing), String::new());
             redactor.set_rules(lake.rules().await?);
             let edit = |content: Option<&[u8]>| {
@@ -86,6 +87,11 @@ impl Queries {
 async fn project(session: &Session, filter: &Filter) -> Result<String, Problem> {
     if let Some(project) = given(&filter.project) {
         return Ok(project.into());
+    }
+    if let Projects::Only(own) = &session.queries.projects
+        && let [only] = Vec::from_iter(own)[..]
+    {
+        return Ok(only.clone());
     }
     let projects = session.items("SELECT DISTINCT project FROM stored.runs ORDER BY 1 LIMIT 20").await?;
     match projects.iter().map(|row| page::text(row, "project")).collect::<Vec<_>>()[..] {
@@ -239,11 +245,8 @@ async fn baselines(session: &Session, filter: &Filter) -> Result<(String, Edit),
 
 fn quarantine(test_id: String, Quarantine { variant, reason, expires, .. }: Quarantine) -> Result<Edit, Problem> {
     let added_at = Timestamp::now();
-    let from_now = || age("expires", &expires).map(|age| added_at.plus_ms(age.as_secs_f64() * 1000.0));
-    let expires_at = Timestamp::parse(&expires).map_or_else(from_now, Ok)?;
-    if expires_at <= added_at || expires_at > added_at.plus_ms(3653.0 * 86_400_000.0) {
-        return Err(bad(format!("expires: {expires:?} is past, or over ten years ahead")));
-    } else if reason.trim().is_empty() || reason.len() > MAX_REASON_BYTES {
+    let expires_at = expiry(&expires, added_at)?;
+    if reason.trim().is_empty() || reason.len() > MAX_REASON_BYTES {
         return Err(bad(format!("give a `reason` (--reason), of up to {MAX_REASON_BYTES} bytes")));
     }
     Ok(Box::new(move |annotations, mask| {

@@ -1,35 +1,36 @@
-//! Running SQL on the lake's latest version, apart from the threads that serve requests.
+//! Answering on the lake's latest version, for some projects, apart from the threads that serve requests.
 
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
-use arrow::error::ArrowError;
 use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider};
+use datafusion::dataframe::DataFrame;
 use datafusion::error::DataFusionError;
-use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder};
-use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use futures::TryStreamExt;
 use testlake_lake::{Kind, Lake, Snapshot};
-use testlake_proto::{Filter, Page, Paging, Problem, ProblemKind, given};
+use testlake_proto::{Filter, Problem, ProblemKind, Projects, given};
 use tokio::runtime::{Builder, Runtime};
-use tokio::sync::{Mutex, RwLock};
+use tokio::sync::{Mutex, OnceCell, RwLock};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::analyses::Books;
-use crate::files::STORE_URL;
-use crate::page::{self, Item, MAX_ANSWER_BYTES, Window};
+use crate::page::{self, Item};
 use crate::scan::Footers;
-use crate::search::Index;
+use crate::search::Indexes;
+use crate::sql::{Columns, local_rules};
 use crate::views;
 
 /// Past it, sorts and groupings spill to temporary files.
 const MEMORY_BYTES: usize = 4 << 30;
-const MAX_TOKENS: usize = 20_000;
+const SPILL_BYTES: u64 = 16 << 30;
+/// Each set of projects that is asked about has a ledger and indexes of its own. These are let go once it is idle.
+const MAX_SCOPES: usize = 256;
+const SCOPE_IDLE: Duration = Duration::from_secs(3600);
 /// A long chain of operators is a deep tree.
 const STACK_BYTES: usize = 256 << 20;
 
@@ -43,23 +44,30 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
         .expect("threads can be started")
 });
 
-/// Clones share their caches.
+/// Questions about some projects. Clones share their caches.
 #[derive(Clone)]
 pub struct Queries {
+    scope: Scope,
+    /// With when each was last asked about.
+    scopes: Arc<std::sync::Mutex<HashMap<Projects, (Instant, Scope)>>>,
+}
+
+#[derive(Clone)]
+struct Scope {
     shared: Arc<Shared>,
     latest: Arc<Mutex<Option<Session>>>,
 }
 
-/// What outlasts a version of the lake.
+/// What outlasts a version of the lake. Nothing in it was read from another project's rows.
 pub(crate) struct Shared {
     pub(crate) lake: Lake,
-    /// The only one that will be asked about.
-    pub(crate) project: Option<String>,
+    pub(crate) projects: Projects,
     environment: Arc<RuntimeEnv>,
-    pub(crate) books: Mutex<Books>,
+    pub(crate) columns: Columns,
+    pub(crate) books: RwLock<Books>,
     pub(crate) footers: Footers,
-    /// It pays only from the second search on.
-    pub(crate) index: Option<RwLock<Index>>,
+    /// They pay only from the second search on.
+    pub(crate) indexes: Option<Indexes>,
 }
 
 /// The lake at one version.
@@ -69,6 +77,7 @@ pub(crate) struct Version {
     pub(crate) has_open_attempts: bool,
     /// With the minute that they are of.
     pub(crate) interrupted: Mutex<(i64, Vec<RecordBatch>)>,
+    pub(crate) runs: OnceCell<RecordBatch>,
     context: OnceLock<SessionContext>,
 }
 
@@ -83,46 +92,67 @@ impl std::ops::Deref for Session {
     }
 }
 
+impl Scope {
+    fn new(lake: Lake, projects: Projects, environment: Arc<RuntimeEnv>, columns: Columns, is_indexed: bool) -> Self {
+        let (books, footers, indexes) = (RwLock::default(), Footers::default(), is_indexed.then(Indexes::default));
+        Self {
+            shared: Shared { lake, projects, environment, columns, books, footers, indexes }.into(),
+            latest: Arc::default(),
+        }
+    }
+}
+
 impl Queries {
     pub fn new(lake: Lake) -> Result<Self, Problem> {
-        Self::with(lake, None, Some(RwLock::default()))
+        Self::with(lake, Projects::All, MEMORY_BYTES, Columns::default(), true)
     }
 
     /// It reads no more than this filter's question needs.
     pub fn for_one_question(lake: Lake, filter: &Filter) -> Result<Self, Problem> {
-        Self::with(lake, given(&filter.project).map(String::from), None)
+        Self::with(
+            lake,
+            given(&filter.project).map_or(Projects::All, Projects::one),
+            MEMORY_BYTES,
+            Columns::default(),
+            false,
+        )
     }
 
-    fn with(lake: Lake, project: Option<String>, index: Option<RwLock<Index>>) -> Result<Self, Problem> {
-        let environment = RuntimeEnvBuilder::new().with_memory_limit(MEMORY_BYTES, 1.0).build_arc().map_err(problem)?;
-        environment.register_object_store(
-            ObjectStoreUrl::parse(STORE_URL).map_err(problem)?.as_ref(),
-            lake.store().objects().clone(),
-        );
-        let shared = Shared { lake, project, environment, books: Mutex::default(), footers: Footers::default(), index };
-        Ok(Self { shared: shared.into(), latest: Arc::default() })
+    /// For a process that may take this much memory in all.
+    pub(crate) fn for_sql(lake: Lake, memory_bytes: usize) -> Result<Self, Problem> {
+        Self::with(lake, Projects::All, memory_bytes / 2, Columns::of_size(memory_bytes as u64 / 4), false)
     }
 
-    /// Read-only SQL. Without a limit, every row.
-    pub async fn sql(&self, query: String, paging: &Paging) -> Result<Page, Problem> {
-        let window = Window::of(paging, 0)?;
-        self.answer(move |session| async move { window.cut(session.users_query(&query).await?).await }).await
+    fn with(
+        lake: Lake,
+        projects: Projects,
+        memory_bytes: usize,
+        columns: Columns,
+        is_indexed: bool,
+    ) -> Result<Self, Problem> {
+        let environment =
+            RuntimeEnvBuilder::new().with_memory_limit(memory_bytes, 1.0).with_max_temp_directory_size(SPILL_BYTES);
+        let scope = Scope::new(lake, projects, environment.build_arc().map_err(problem)?, columns, is_indexed);
+        Ok(Self { scope, scopes: Arc::default() })
     }
 
-    /// As [`Queries::sql`], in Arrow's IPC stream format.
-    pub(crate) async fn sql_as_arrow(&self, query: String) -> Result<Vec<u8>, Problem> {
-        self.answer(move |session| async move {
-            let mut rows = session.users_query(&query).await?;
-            let mut ipc = arrow::ipc::writer::StreamWriter::try_new(Vec::new(), &rows.schema()).map_err(internal)?;
-            while let Some(batch) = rows.try_next().await.map_err(problem)? {
-                ipc.write(&batch).map_err(internal)?;
-                if ipc.get_ref().len() > MAX_ANSWER_BYTES {
-                    return Err(page::too_large());
-                }
-            }
-            ipc.into_inner().map_err(internal)
-        })
-        .await
+    /// As if the lake held only these projects.
+    pub(crate) fn within(&self, projects: &Projects) -> Self {
+        let Shared { lake, projects: own, environment, columns, indexes, .. } = &*self.scope.shared;
+        if projects == own {
+            return self.clone();
+        }
+        let mut scopes = self.scopes.lock().unwrap_or_else(PoisonError::into_inner);
+        let (_, scope) = scopes.remove(projects).unwrap_or_else(|| {
+            (
+                Instant::now(),
+                Scope::new(lake.clone(), projects.clone(), environment.clone(), columns.clone(), indexes.is_some()),
+            )
+        });
+        let oldest = scopes.values().map(|(asked_at, _)| *asked_at).min().filter(|_| scopes.len() >= MAX_SCOPES);
+        scopes.retain(|_, (asked_at, _)| Some(*asked_at) != oldest && asked_at.elapsed() < SCOPE_IDLE);
+        scopes.insert(projects.clone(), (Instant::now(), scope.clone()));
+        Self { scope, scopes: self.scopes.clone() }
     }
 
     /// The work starts again if a purge takes a file from under it, and stops when the future is dropped.
@@ -148,21 +178,29 @@ impl Queries {
     }
 
     async fn session(&self) -> Result<Session, Problem> {
-        let snapshot = self.shared.lake.snapshot().await?;
-        let mut latest = self.latest.lock().await;
+        let snapshot = self.scope.shared.lake.snapshot().await?;
+        let mut latest = self.scope.latest.lock().await;
         latest.take_if(|session| session.snapshot.commits() < snapshot.commits());
-        Ok(latest.get_or_insert_with(|| Session::at(&self.shared, snapshot)).clone())
+        Ok(latest.get_or_insert_with(|| Session::at(&self.scope.shared, snapshot)).clone())
     }
 }
 
 impl Session {
     pub(crate) fn at(queries: &Arc<Shared>, snapshot: Arc<Snapshot>) -> Self {
+        let snapshot = snapshot.within(&queries.projects);
         queries.footers.keep_only(&snapshot);
         let (queries, has_open_attempts) =
             (queries.clone(), snapshot.files().any(|file| file.kind == Kind::OpenAttempt));
         Self(
-            Version { queries, snapshot, has_open_attempts, interrupted: Mutex::default(), context: OnceLock::new() }
-                .into(),
+            Version {
+                queries,
+                snapshot,
+                has_open_attempts,
+                interrupted: Mutex::default(),
+                runs: OnceCell::new(),
+                context: OnceLock::new(),
+            }
+            .into(),
         )
     }
 
@@ -171,14 +209,10 @@ impl Session {
             let config = SessionConfig::new()
                 .with_information_schema(true)
                 .with_default_catalog_and_schema(views::CATALOG, views::SCHEMAS[0]);
-            // DataFusion 55 moves a filter through a join by its columns' names, and so gives wrong rows where both sides
-            // share one (apache/datafusion#25296). Scans get their filters from the logical plan instead.
-            let mut rules = PhysicalOptimizer::new().rules;
-            rules.retain(|rule| !rule.name().starts_with("FilterPushdown"));
             let state = SessionStateBuilder::new_with_default_features()
                 .with_config(config)
                 .with_runtime_env(self.queries.environment.clone());
-            let context = SessionContext::new_with_state(state.with_physical_optimizer_rules(rules).build());
+            let context = SessionContext::new_with_state(state.with_physical_optimizer_rules(local_rules()).build());
             let catalog = MemoryCatalogProvider::new();
             for name in views::SCHEMAS {
                 let schema = views::Schema { name, version: Arc::downgrade(&self.0), planned: Default::default() };
@@ -191,29 +225,29 @@ impl Session {
 
     pub(crate) async fn has_lost_files(&self) -> bool {
         self.queries.lake.snapshot().await.is_ok_and(|latest| {
+            let latest = latest.within(&self.queries.projects);
             latest.documents() != self.snapshot.documents()
                 || !self.snapshot.files().all(|file| latest.holds(&file.path))
         })
     }
 
-    pub(crate) async fn stream(&self, sql: &str) -> Result<SendableRecordBatchStream, Problem> {
+    pub(crate) async fn plan(&self, sql: &str) -> Result<DataFrame, Problem> {
         let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
-        self.context().sql_with_options(sql, read_only).await.map_err(problem)?.execute_stream().await.map_err(problem)
+        self.context().sql_with_options(sql, read_only).await.map_err(problem)
+    }
+
+    pub(crate) async fn stream(&self, sql: &str) -> Result<SendableRecordBatchStream, Problem> {
+        self.plan(sql).await?.execute_stream().await.map_err(problem)
     }
 
     pub(crate) async fn items(&self, sql: &str) -> Result<Vec<Item>, Problem> {
         let batches: Vec<RecordBatch> = self.stream(sql).await?.try_collect().await.map_err(problem)?;
         page::items(&batches)
     }
+}
 
-    async fn users_query(&self, sql: &str) -> Result<SendableRecordBatchStream, Problem> {
-        let tokens =
-            Tokenizer::new(&GenericDialect, sql).tokenize().map_err(|cause| ProblemKind::BadInput.because(cause))?;
-        if tokens.iter().filter(|token| !matches!(token, Token::Whitespace(_))).count() > MAX_TOKENS {
-            return Err(ProblemKind::TooLarge.because(format!("the query has over {MAX_TOKENS} words and signs")));
-        }
-        self.stream(sql).await
-    }
+pub(crate) fn external(problem: Problem) -> DataFusionError {
+    DataFusionError::External(problem.into())
 }
 
 pub(crate) fn internal(cause: impl ToString) -> Problem {
@@ -225,16 +259,11 @@ pub(crate) fn problem(error: DataFusionError) -> Problem {
     let message = cause.message();
     match cause {
         DataFusionError::External(error) if let Some(problem) = error.downcast_ref::<Problem>() => problem.clone(),
-        DataFusionError::ObjectStore(_) | DataFusionError::IoError(_) => {
-            ProblemKind::Unavailable.because(format!("cannot read the lake: {message}"))
+        DataFusionError::IoError(_) => {
+            ProblemKind::Unavailable.because(format!("cannot use a temporary file: {message}"))
         }
-        DataFusionError::ParquetError(_) => internal(format!("cannot read the lake: {message}")),
-        DataFusionError::ArrowError(error, _) if matches!(**error, ArrowError::ParquetError(_)) => {
-            internal(format!("cannot read the lake: {message}"))
-        }
-        DataFusionError::ResourcesExhausted(_) => {
-            ProblemKind::TooLarge.because(format!("the query needs over {} GiB of memory", MEMORY_BYTES >> 30))
-        }
+        DataFusionError::ResourcesExhausted(_) => ProblemKind::TooLarge
+            .because("the query needs more memory than it may have (on a server, --sql-memory); narrow it"),
         DataFusionError::Internal(_) | DataFusionError::ExecutionJoin(_) => internal(message),
         _ if ["DDL not", "DML not", "Statement not"].iter().any(|refusal| message.starts_with(refusal)) => {
             ProblemKind::BadInput.because("SQL is read-only here: only queries are allowed")

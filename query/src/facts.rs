@@ -1,5 +1,6 @@
 //! Reading the lake's files into the [`Ledger`] that the analyses work on. Each file is read once.
 
+use std::cmp::Reverse;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,11 +9,10 @@ use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{Float64Type, Int32Type, Int64Type, TimestampMicrosecondType};
 use futures::TryStreamExt;
 use testlake_analysis::{
-    Annotations, Attempt, AttemptKey, Cataloguer, Facts, FailedStep, Id, Ledger, Origin, Subject, Text,
+    Annotations, Attempt, AttemptKey, Cataloguer, FailedStep, Id, Ledger, Origin, Part, Subject, Text,
 };
 use testlake_lake::{DataFile, Document, Kind, Lake, OpenFile, Snapshot};
 use testlake_proto::{FAILED, Problem};
-use tokio::task::block_in_place;
 
 use crate::conditions::ATTEMPT_KEY;
 use crate::engine::{Session, internal};
@@ -26,28 +26,17 @@ const CONCURRENT_READS: usize = 4;
 /// The catalogue only grows, so it is begun again to let go of what has expired or was purged.
 const LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
-/// What one file gave. Its attempts are in the one list of all.
-#[derive(Default)]
-struct Part {
-    file: Option<Arc<DataFile>>,
-    attempts: usize,
-    failed_steps: Vec<FailedStep>,
-    environments: Vec<(Id<Origin>, Text)>,
-}
-
 pub(crate) struct Reader {
-    cataloguer: Cataloguer,
-    attempts: Arc<Vec<Attempt>>,
-    /// In the order of their attempts.
-    parts: Vec<Part>,
-    annotations: Vec<(Document, Annotations)>,
+    pub(crate) ledger: Ledger,
+    /// For each part of the ledger. `None` is the interrupted attempts, which are read anew each time.
+    files: Vec<Option<Arc<DataFile>>>,
+    documents: Vec<Document>,
     begun: Instant,
 }
 
 impl Default for Reader {
     fn default() -> Self {
-        let (cataloguer, attempts, parts, annotations) = Default::default();
-        Self { cataloguer, attempts, parts, annotations, begun: Instant::now() }
+        Self { ledger: Ledger::default(), files: Vec::new(), documents: Vec::new(), begun: Instant::now() }
     }
 }
 
@@ -65,88 +54,78 @@ async fn fetch(file: Arc<OpenFile>) -> Result<(Arc<DataFile>, Vec<RecordBatch>),
 }
 
 impl Reader {
-    pub(crate) async fn ledger(&mut self, session: &Session) -> Result<Ledger, Problem> {
-        let (lake, snapshot, project) = (&session.queries.lake, &session.snapshot, session.queries.project.as_deref());
+    /// If it is dropped or fails, the next call goes on from there.
+    pub(crate) async fn catch_up(&mut self, session: &Session) -> Result<(), Problem> {
+        let snapshot = &session.snapshot;
         if self.begun.elapsed() > LIFETIME {
             *self = Self::default();
         }
-        self.read_annotations(lake, snapshot).await?;
-        self.forget(|file| !snapshot.holds(&file.path));
-        let known: foldhash::HashSet<_> =
-            self.parts.iter().filter_map(|part| Some(&part.file.as_ref()?.path)).collect();
+        self.read_annotations(&session.queries.lake, snapshot).await?;
+        let stays = |file: &Option<Arc<DataFile>>| file.as_ref().is_some_and(|file| snapshot.holds(&file.path));
+        self.ledger.retain(&Vec::from_iter(self.files.iter().map(stays)));
+        self.files.retain(stays);
+        let known: foldhash::HashSet<_> = self.files.iter().flatten().map(|file| &file.path).collect();
         let is_wanted = |file: &&Arc<DataFile>| {
             (matches!(file.kind, Kind::Attempt | Kind::Run | Kind::RunUpdate)
                 || (file.kind == Kind::Step && file.may_hold_failures()))
                 && !known.contains(&file.path)
         };
-        let wanted: Vec<_> = snapshot.files_of(project).filter(is_wanted).cloned().collect();
-        Arc::make_mut(&mut self.attempts)
-            .reserve(wanted.iter().filter(|file| file.kind == Kind::Attempt).map(|file| file.rows()).sum());
+        let wanted: Vec<_> = snapshot.files().filter(is_wanted).cloned().collect();
+        self.ledger.reserve(wanted.iter().filter(|file| file.kind == Kind::Attempt).map(|file| file.rows()).sum());
         let interrupted = session.interrupted(&Sieve::default()).await?;
-        let mut reads =
-            pin!(in_parallel(session.open(wanted).await?.into_iter().map(fetch).collect(), CONCURRENT_READS));
+        let mut opened = session.open(wanted).await?;
+        // What leaves the ledger moves all that came after it, and today's files leave soonest.
+        opened.sort_by_key(|opened| (opened.file.day, Reverse(opened.file.size_bytes)));
+        let mut reads = pin!(in_parallel(opened.into_iter().map(fetch).collect(), CONCURRENT_READS));
         while let Some((file, batches)) = reads.try_next().await? {
-            block_in_place(|| self.add(file.kind, Some(file), &batches));
+            self.add(file.kind, Some(file), &batches);
         }
-        block_in_place(|| {
+        if !interrupted.is_empty() {
             self.add(Kind::Attempt, None, &interrupted);
-            Ok(Ledger::new(Facts {
-                catalogue: self.cataloguer.catalogue.clone(),
-                attempts: self.attempts.clone(),
-                failed_steps: self.parts.iter().flat_map(|part| &part.failed_steps).copied().collect(),
-                environments: self.parts.iter().flat_map(|part| &part.environments).copied().collect(),
-                annotations: self.annotations.iter().map(|(_, annotations)| annotations.clone()).collect(),
-            }))
-        })
-    }
-
-    async fn read_annotations(&mut self, lake: &Lake, snapshot: &Snapshot) -> Result<(), Problem> {
-        let documents = snapshot.documents();
-        self.annotations.retain(|(document, _)| documents.contains(document));
-        for document in documents {
-            if self.annotations.iter().all(|(known, _)| *known != document) {
-                let annotations = serde_json::from_slice(&lake.read_document(&document).await?).map_err(internal)?;
-                self.annotations.push((document, annotations));
-            }
         }
-        self.annotations.sort_by(|(_, one), (_, other)| one.project.cmp(&other.project));
+        self.ledger.arrange();
         Ok(())
     }
 
-    fn forget(&mut self, is_gone: impl Fn(&DataFile) -> bool) {
-        let (attempts, mut read, mut kept) = (Arc::make_mut(&mut self.attempts), 0, 0);
-        self.parts.retain(|part| {
-            let stays = part.file.as_deref().is_some_and(|file| !is_gone(file));
-            if stays && kept < read {
-                attempts.copy_within(read..read + part.attempts, kept);
+    async fn read_annotations(&mut self, lake: &Lake, snapshot: &Snapshot) -> Result<(), Problem> {
+        let (documents, mut all) = (snapshot.documents(), Vec::<Annotations>::new());
+        if documents != self.documents {
+            for document in &documents {
+                all.push(serde_json::from_slice(&lake.read_document(document).await?).map_err(internal)?);
             }
-            (read, kept) = (read + part.attempts, kept + if stays { part.attempts } else { 0 });
-            stays
-        });
-        attempts.truncate(kept);
+            all.sort_by(|one, other| one.project.cmp(&other.project));
+            self.ledger.annotate(all);
+            self.documents = documents;
+        }
+        Ok(())
     }
 
     fn add(&mut self, kind: Kind, file: Option<Arc<DataFile>>, batches: &[RecordBatch]) {
-        let mut part = Part { file, ..Part::default() };
+        let (mut part, mut coder) = (Part::default(), Coder { cataloguer: self.ledger.cataloguer() });
         for rows in batches {
             match kind {
-                Kind::Attempt => {
-                    self.add_attempts(rows);
-                    part.attempts += rows.num_rows();
-                }
-                Kind::Step => part.failed_steps.extend(self.failed_steps(rows)),
+                Kind::Attempt => coder.add_attempts(rows, &mut part.attempts),
+                Kind::Step => part.failed_steps.extend(coder.failed_steps(rows)),
                 _ => {
-                    let (places, [environments]) = (self.columns(rows, ORIGIN), self.columns(rows, ["environment"]));
-                    let origins = self.origins(&places);
+                    let (places, [environments]) = (coder.columns(rows, ORIGIN), coder.columns(rows, ["environment"]));
+                    let origins = coder.origins(&places);
                     part.environments
                         .extend(origins.into_iter().zip(environments).filter(|(_, text)| *text != Text::default()));
                     part.environments.dedup();
                 }
             }
         }
-        self.parts.push(part);
+        self.ledger.add(part);
+        self.files.push(file);
     }
+}
 
+/// Turns rows into the catalogue's numbers.
+struct Coder<'a> {
+    cataloguer: &'a mut Cataloguer,
+}
+
+impl Coder<'_> {
     fn origins(&mut self, columns: &[Vec<Text>; 6]) -> Vec<Id<Origin>> {
         let mut last = None;
         let origin = |row: usize| {
@@ -160,7 +139,7 @@ impl Reader {
         (0..columns[0].len()).map(origin).collect()
     }
 
-    fn add_attempts(&mut self, rows: &RecordBatch) {
+    fn add_attempts(&mut self, rows: &RecordBatch, attempts: &mut Vec<Attempt>) {
         let (places, subjects) = (self.columns(rows, ORIGIN), self.columns(rows, SUBJECT));
         let (origins, [projects, packages, ..]) = (self.origins(&places), &places);
         let (results, tags) = (self.columns(rows, ["status", "reason", "error"]), self.tags(rows));
@@ -168,7 +147,8 @@ impl Reader {
         let (retries, starts) =
             (rows["retry"].as_primitive::<Int64Type>(), rows["started_at"].as_primitive::<TimestampMicrosecondType>());
         let durations = rows["duration_ms"].as_primitive::<Float64Type>();
-        let (attempts, mut last) = (Arc::make_mut(&mut self.attempts), None);
+        let mut last = None;
+        attempts.reserve(rows.num_rows());
         for row in 0..rows.num_rows() {
             let [test_id, variant, suite, name, file, story, condition, parameters] = at(&subjects, row);
             let (project, package, tags) = (projects[row], packages[row], tags[row]);

@@ -5,10 +5,9 @@ use serde_json::Value;
 use testlake_analysis::Analysis;
 use testlake_proto::{Blame, Filter, Problem, ProblemKind, given};
 
-use crate::conditions::Conditions;
 use crate::engine::{Queries, Session};
 use crate::page::{self, Item, Window, cell_text, text};
-use crate::questions;
+use crate::runs;
 
 const MAX_ROWS: usize = 50;
 const MAX_CELL_CHARS: usize = 200;
@@ -47,9 +46,9 @@ impl Queries {
 }
 
 async fn judge(session: &Session, run_id: &str, filter: &Filter) -> Result<Gate, Problem> {
-    let runs = session.items(&questions::runs(&Conditions::of(filter)?)).await?;
+    let runs = runs::all(session, filter).await?;
     if runs.iter().any(|run| run["project"] != runs[0]["project"]) {
-        return Err(questions::ambiguous(run_id, &runs));
+        return Err(runs::ambiguous(run_id, &runs));
     }
     let count = |run: &Item, column: &str| run[column].as_u64().unwrap_or_default();
     let mut failures = Vec::new();
@@ -63,8 +62,7 @@ async fn judge(session: &Session, run_id: &str, filter: &Filter) -> Result<Gate,
     let errors: Vec<String> = runs.iter().filter_map(|run| run["errors"].as_array()).flatten().map(cell_text).collect();
     // A run cannot be seen as it was: `until` must leave all of it in.
     let is_cut = given(&filter.until).is_some() && {
-        let whole =
-            session.items(&questions::runs(&Conditions::of(&Filter { until: None, ..filter.clone() })?)).await?;
+        let whole = runs::all(session, &Filter { until: None, ..filter.clone() }).await?;
         whole.len() != runs.len() || whole.iter().map(|run| count(run, "failed")).sum::<u64>() != failed as u64
     };
     let (outcome, reason) = if is_cut {

@@ -9,14 +9,15 @@ mod engine;
 mod evidence;
 mod export;
 mod facts;
-mod files;
 mod gate;
 mod locators;
 mod page;
 mod questions;
 mod routes;
+mod runs;
 mod scan;
 mod search;
+mod sql;
 mod views;
 
 pub use annotate::{Annotate, Annotated, MAX_FILE_BYTES, Quarantine};
@@ -24,5 +25,8 @@ pub use engine::Queries;
 pub use gate::{Gate, Outcome};
 pub use page::{cell_text, write_csv};
 pub use questions::Question;
-pub use routes::query_routes;
+pub use routes::{query_operations, query_routes};
+#[cfg(feature = "ballista")]
+pub use sql::cluster;
+pub use sql::{Offload, Sandbox, SqlLimits, sql_routes, work_for_sandbox};
 pub use testlake_analysis::Analysis;

@@ -2,8 +2,9 @@
 
 use std::io::{self, Write};
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::Schema;
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::compute::{SortColumn, SortOptions, cast, concat_batches, lexsort_to_indices, take_record_batch};
+use arrow::datatypes::{DataType, Schema};
 use arrow::json::WriterBuilder;
 use arrow::json::writer::JsonArray;
 use datafusion::execution::SendableRecordBatchStream;
@@ -14,16 +15,17 @@ use serde_json::{Map, Value};
 use testlake_analysis::Table;
 use testlake_proto::{Page, Paging, Problem, ProblemKind};
 
-use crate::engine::{Session, internal, problem};
+use crate::engine::{internal, problem};
 
 pub(crate) const DEFAULT_LIMIT: usize = 50;
 pub(crate) const MAX_ANSWER_BYTES: usize = 2 << 30;
 
 pub(crate) type Item = Map<String, Value>;
 
-pub(crate) fn too_large() -> Problem {
-    ProblemKind::TooLarge
-        .because(format!("the answer is over {} GiB; narrow it, or take it in pages", MAX_ANSWER_BYTES >> 30))
+pub(crate) fn too_large(max_bytes: usize) -> Problem {
+    let limit = bytesize::ByteSize(max_bytes as u64);
+    let flag = if max_bytes == MAX_ANSWER_BYTES { "" } else { " (--sql-result)" };
+    ProblemKind::TooLarge.because(format!("the answer is over {limit}{flag}; narrow it, or take it in pages"))
 }
 
 /// The part of a list that is asked for.
@@ -44,7 +46,7 @@ impl Window {
     }
 
     /// Reads all the rows, for the sake of their number.
-    pub(crate) async fn cut(self, mut rows: SendableRecordBatchStream) -> Result<Page, Problem> {
+    pub(crate) async fn cut(self, mut rows: SendableRecordBatchStream, max_bytes: usize) -> Result<Page, Problem> {
         let mut page = Page { columns: distinct_names(&rows.schema()), ..Page::default() };
         let mut bytes = 0;
         while let Some(batch) = rows.try_next().await.map_err(problem)? {
@@ -57,8 +59,8 @@ impl Window {
                 bytes += items.iter().map(|item| item.get().len()).sum::<usize>();
                 page.items.extend(items);
             }
-            if bytes > MAX_ANSWER_BYTES {
-                return Err(too_large());
+            if bytes > max_bytes {
+                return Err(too_large(max_bytes));
             }
         }
         Ok(self.with_next(page))
@@ -70,27 +72,43 @@ impl Window {
         for item in (self.skip..table.rows.min(self.skip + self.limit)).map(|row| table.row(row)) {
             bytes += item.get().len();
             if bytes > MAX_ANSWER_BYTES {
-                return Err(too_large());
+                return Err(too_large(MAX_ANSWER_BYTES));
             }
             page.items.push(item);
         }
         Ok(self.with_next(page))
     }
 
-    /// For a list that is too long to sort whole.
-    pub(crate) async fn top(self, session: &Session, sql: &str, order: &str) -> Result<Page, Problem> {
-        let limit =
-            if self.limit == Self::ALL.limit { String::new() } else { format!("LIMIT {}", self.skip + self.limit) };
-        let mut page = self.cut(session.stream(&format!("{sql} ORDER BY {order} {limit}")).await?).await?;
-        if page.total == self.skip + self.limit {
-            let counted = session.items(&format!("SELECT count(*) AS total FROM ({sql})")).await?;
-            page.total = counted[0]["total"].as_u64().unwrap_or_default() as usize;
-        }
-        Ok(self.with_next(page))
-    }
-
-    pub(crate) fn and_before(self) -> Self {
-        Self { skip: 0, limit: self.end() }
+    /// Its part of the rows, in the order of these columns, each with whether it descends.
+    pub(crate) fn sorted(
+        self,
+        batches: &[RecordBatch],
+        order: &[(&str, bool)],
+    ) -> Result<Option<RecordBatch>, Problem> {
+        let plain = |rows: &RecordBatch| {
+            let column = |column: &ArrayRef| {
+                if column.as_any_dictionary_opt().is_some() {
+                    cast(column, &DataType::Utf8)
+                } else {
+                    Ok(column.clone())
+                }
+            };
+            let columns: Vec<ArrayRef> = rows.columns().iter().map(column).collect::<Result<_, _>>()?;
+            RecordBatch::try_from_iter_with_nullable(
+                rows.schema_ref().fields().iter().zip(columns).map(|(field, column)| (field.name(), column, true)),
+            )
+        };
+        let batches: Vec<RecordBatch> = batches.iter().map(plain).collect::<Result<_, _>>().map_err(internal)?;
+        let Some(first) = batches.first() else { return Ok(None) };
+        let rows = concat_batches(first.schema_ref(), &batches).map_err(|_| too_large(MAX_ANSWER_BYTES))?;
+        let key = |(name, descending): &(&str, bool)| {
+            let options = Some(SortOptions { descending: *descending, nulls_first: *descending });
+            Some(SortColumn { values: rows.column_by_name(name)?.clone(), options })
+        };
+        let order =
+            lexsort_to_indices(&Vec::from_iter(order.iter().filter_map(key)), Some(self.end())).map_err(internal)?;
+        let start = self.skip.min(order.len());
+        take_record_batch(&rows, &order.slice(start, order.len() - start)).map(Some).map_err(internal)
     }
 
     pub(crate) fn end(self) -> usize {

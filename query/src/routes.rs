@@ -3,81 +3,125 @@
 use std::sync::LazyLock;
 
 use axum::body::{Body, Bytes};
-use axum::extract::rejection::JsonRejection;
+use axum::extract::rejection::{BytesRejection, JsonRejection};
 use axum::extract::{DefaultBodyLimit, FromRequestParts, Path, Query};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, HeaderValue, Uri, header};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{delete, get, post, put};
 use axum::{Json, Router};
+use clap::Args;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use testlake_proto::{
-    Blame, Coverage, Export, ExportFormat, Filter, History, Page, Paging, Problem, ProblemKind, Runs, Search, Trend,
+    Access, Blame, Coverage, Export, ExportFormat, Filter, History, OfRun, Operation, Page, Paging, Problem,
+    ProblemKind, Rights, Routes, Runs, Search, Trend, given,
 };
 
-use crate::engine::internal;
-use crate::{Analysis, Annotate, Annotated, MAX_FILE_BYTES, Quarantine, Queries, Question, write_csv};
+use crate::{Analysis, Annotate, Annotated, MAX_FILE_BYTES, Quarantine, Queries, Question, sql};
 
-const ARROW: &str = "application/vnd.apache.arrow.stream";
+const JSON: &str = "application/json";
 
 pub fn query_routes(queries: Queries) -> Router {
-    let analysis = |analysis: Analysis| get(move |asked: Asked| asked.list(|_| Question::Analysis(analysis)));
-    Router::new()
-        .route("/v1/search", get(|asked: Asked<Search>| asked.list(Question::Search)))
-        .route("/v1/verdicts", get(|asked: Asked<Blame>| asked.analyse(Analysis::Verdicts)))
-        .route("/v1/flaky", analysis(Analysis::Flaky))
-        .route("/v1/failures", get(|asked: Asked<Blame>| asked.analyse(Analysis::Failures)))
-        .route("/v1/trend", get(|asked: Asked<Trend>| asked.analyse(Analysis::Trend)))
-        .route("/v1/coverage", get(|asked: Asked<Coverage>| asked.analyse(Analysis::Coverage)))
-        .route("/v1/runs", get(|asked: Asked<Runs>| asked.list(Question::Runs)))
-        .route("/v1/runs/{run_id}", get(run))
-        .route(
-            "/v1/runs/{run_id}/gate",
-            get(async |Path(run_id), asked: Asked| asked.queries.gate(run_id, asked.filter).await.map(Json)),
+    routes().router.layer(DefaultBodyLimit::max(MAX_FILE_BYTES)).with_state(queries)
+}
+
+/// With that of SQL.
+pub fn query_operations() -> Vec<Operation> {
+    routes().operations.into_iter().chain(sql::operations()).collect()
+}
+
+fn get<Own: Args>(path: &'static str, summary: &str) -> Operation {
+    Operation::new(Method::GET, path, summary).asks::<Own>().asks::<Filter>()
+}
+
+fn list<Own: Args>(path: &'static str, summary: &str) -> Operation {
+    get::<Own>(path, summary).asks::<Paging>().gives_list()
+}
+
+fn change(method: Method, path: &'static str, summary: &str) -> Operation {
+    Operation::new(method, path, summary).asks::<Filter>().gives(JSON)
+}
+
+fn routes() -> Routes<Queries> {
+    let plain = |analysis: Analysis| move |asked: Asked| asked.analyse(|_| analysis);
+    let text = json!({"type": "string"});
+    let entry = json!({
+        "type": "object", "required": ["test", "reason", "expires"],
+        "properties": {"test": text, "variant": text, "reason": text, "expires": text},
+    });
+    Routes::default()
+        .with(
+            list::<Search>("/v1/search", "Attempts or steps that hold a text, newest first"),
+            |asked: Asked<Search>| asked.list(Question::Search),
         )
-        .route(
-            "/v1/runs/{run_id}/tests/{test_id}",
-            get(|Path((run_id, test_id)), asked: Asked| asked.list(|_| Question::Test { run_id, test_id })),
+        .with(list::<Blame>("/v1/verdicts", "Failed attempts, each with its verdict"), |asked: Asked<Blame>| {
+            asked.analyse(Analysis::Verdicts)
+        })
+        .with(list::<Nothing>("/v1/flaky", "Flaky tests, most harmful first"), plain(Analysis::Flaky))
+        .with(list::<Blame>("/v1/failures", "Failures grouped by signature"), |asked: Asked<Blame>| {
+            asked.analyse(Analysis::Failures)
+        })
+        .with(list::<Trend>("/v1/trend", "Rates over time, or what is getting worse"), |asked: Asked<Trend>| {
+            asked.analyse(Analysis::Trend)
+        })
+        .with(
+            list::<Coverage>("/v1/coverage", "Stories or conditions, judged by their tests"),
+            |asked: Asked<Coverage>| asked.analyse(Analysis::Coverage),
         )
-        .route(
-            "/v1/tests/{test_id}/history",
-            get(|Path(test), asked: Asked<History>| asked.analyse(|asked| Analysis::History(test, asked))),
+        .with(list::<Runs>("/v1/runs", "Runs, newest first"), |asked: Asked<Runs>| asked.list(Question::Runs))
+        .with(
+            get::<OfRun>("/v1/runs/{run_id}", "One run, with a page of its attempts").asks::<Paging>().gives(JSON),
+            run,
         )
-        .route(
-            "/v1/plan",
-            analysis(Analysis::Plan).put(|asked: Asked, file: Bytes| asked.annotate(|_| Annotate::Plan(file.into()))),
+        .with(
+            get::<Nothing>("/v1/runs/{run_id}/gate", "Whether a run has failures that it is to blame for").gives(JSON),
+            async |asked: Asked, Path(run_id)| asked.queries.gate(run_id, asked.filter).await.map(Json),
         )
-        .route(
-            "/v1/owners",
-            analysis(Analysis::Owners).put(|asked: Asked<Folder>, file: Bytes| {
-                asked.annotate(|own| Annotate::Owners(file.into(), own.folder))
-            }),
+        .with(
+            list::<Nothing>("/v1/runs/{run_id}/tests/{test_id}", "A test's attempts in a run, with steps and captures"),
+            |asked: Asked, Path((run_id, test_id))| asked.list(|_| Question::Test { run_id, test_id }),
         )
-        .route("/v1/quarantine", analysis(Analysis::Quarantine).post(quarantine))
-        .route(
-            "/v1/quarantine/{test_id}",
-            delete(|Path(test), asked: Asked| asked.annotate(|_| Annotate::Release(test))),
+        .with(
+            list::<History>("/v1/tests/{test_id}/history", "A test's attempts, newest first"),
+            |asked: Asked<History>, Path(test)| asked.analyse(|asked| Analysis::History(test, asked)),
         )
-        .route("/v1/aliases", analysis(Analysis::Aliases))
-        .route(
-            "/v1/aliases/{former}",
-            delete(|Path(former), asked: Asked| asked.annotate(|_| Annotate::Unalias(former))),
+        .with(list::<Nothing>("/v1/plan", "The planned stories and conditions"), plain(Analysis::Plan))
+        .with(
+            change(Method::PUT, "/v1/plan", "Replace the plan").takes_file("text/plain"),
+            async |asked: Asked, file| asked.annotate(Annotate::Plan(content(file)?)).await,
         )
-        .route(
-            "/v1/aliases/{former}/{present}",
-            put(|Path((former, present)), asked: Asked| asked.annotate(|_| Annotate::Alias(former, present))),
+        .with(list::<Nothing>("/v1/owners", "Each test's owners"), plain(Analysis::Owners))
+        .with(
+            change(Method::PUT, "/v1/owners", "Replace the CODEOWNERS file").asks::<Folder>().takes_file("text/plain"),
+            async |asked: Asked<Folder>, file| {
+                let change = Annotate::Owners(content(file)?, asked.own.folder.clone());
+                asked.annotate(change).await
+            },
         )
-        .route(
-            "/v1/baselines",
-            analysis(Analysis::Baselines).put(|asked: Asked| asked.annotate(|_| Annotate::Baselines)),
+        .with(list::<Nothing>("/v1/quarantine", "The tests in quarantine"), plain(Analysis::Quarantine))
+        .with(change(Method::POST, "/v1/quarantine", "Put a test in quarantine").takes(JSON, entry), quarantine)
+        .with(change(Method::DELETE, "/v1/quarantine/{test_id}", "Release a test"), |asked: Asked, Path(test)| {
+            asked.annotate(Annotate::Release(test))
+        })
+        .with(list::<Nothing>("/v1/aliases", "Renamed tests"), plain(Analysis::Aliases))
+        .with(
+            change(Method::DELETE, "/v1/aliases/{former}", "Give a test its own history again"),
+            |asked: Asked, Path(former)| asked.annotate(Annotate::Unalias(former)),
         )
-        .route("/v1/captures", get(|asked: Asked| asked.list(|_| Question::Captures)))
-        .route("/v1/captures/{digest}", get(capture))
-        .route("/v1/export", get(export))
-        .route("/v1/sql", post(sql))
-        .layer(DefaultBodyLimit::max(MAX_FILE_BYTES))
-        .with_state(queries)
+        .with(
+            change(Method::PUT, "/v1/aliases/{former}/{present}", "Give a renamed test its earlier history"),
+            |asked: Asked, Path((former, present))| asked.annotate(Annotate::Alias(former, present)),
+        )
+        .with(list::<Nothing>("/v1/baselines", "The accepted screenshots"), plain(Analysis::Baselines))
+        .with(change(Method::PUT, "/v1/baselines", "Accept a run's screenshots"), |asked: Asked| {
+            asked.annotate(Annotate::Baselines)
+        })
+        .with(list::<Nothing>("/v1/captures", "Captures, newest first"), |asked: Asked| {
+            asked.list(|_| Question::Captures)
+        })
+        .with(get::<Nothing>("/v1/captures/{digest}", "A capture's content").gives("*/*"), capture)
+        .with(get::<Export>("/v1/export", "All that the filters choose, as a file").gives("*/*"), export)
 }
 
 /// A request's query parameters: the common ones, and its route's `own`.
@@ -88,12 +132,14 @@ struct Asked<Own = Nothing> {
     own: Own,
 }
 
-#[derive(Default, Deserialize, Serialize)]
+#[derive(Args, Default, Deserialize, Serialize)]
 struct Nothing {}
 
-#[derive(Default, Deserialize, Serialize)]
+#[derive(Args, Default, Deserialize, Serialize)]
 #[serde(default)]
 struct Folder {
+    /// The folder that the tests' paths start in
+    #[arg(long)]
     folder: String,
 }
 
@@ -102,30 +148,35 @@ impl<Own: Default + Serialize + DeserializeOwned> FromRequestParts<Queries> for 
 
     async fn from_request_parts(request: &mut Parts, queries: &Queries) -> Result<Self, Problem> {
         static COMMON: LazyLock<Vec<String>> = LazyLock::new(|| [names::<Filter>(), names::<Paging>()].concat());
-        let (text, own) = (request.uri.query().unwrap_or_default(), names::<Own>());
-        // A misspelt filter would widen the answer in silence.
-        let known = || COMMON.iter().chain(&own).map(String::as_str);
-        if let Some((name, _)) =
-            url::form_urlencoded::parse(text.as_bytes()).find(|(name, _)| !known().any(|known| known == name))
-        {
-            return Err(ProblemKind::BadInput
-                .because(format!("the parameter {name:?} is unknown; use {}", Vec::from_iter(known()).join(", "))));
-        }
+        let rights = Rights::from_request_parts(request, queries).await?;
+        let projects = rights.to(if request.method.is_safe() { Access::Read } else { Access::Admin })?;
+        refuse_others(&request.uri, &[&COMMON, &names::<Own>()])?;
+        let filter: Filter = parameters(&request.uri)?;
+        given(&filter.project).map_or(Ok(()), |project| projects.check(project))?;
         Ok(Self {
-            queries: queries.clone(),
-            filter: parameters(&request.uri)?,
+            queries: queries.within(projects),
+            filter,
             paging: parameters(&request.uri)?,
             own: parameters(&request.uri)?,
         })
     }
 }
 
-fn names<T: Default + Serialize>() -> Vec<String> {
+/// A misspelt filter would widen the answer in silence.
+pub(crate) fn refuse_others(uri: &Uri, names: &[&[String]]) -> Result<(), Problem> {
+    let mut given = url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
+    let Some((name, _)) = given.find(|(name, _)| !names.iter().copied().flatten().any(|known| known == name)) else {
+        return Ok(());
+    };
+    Err(ProblemKind::BadInput.because(format!("the parameter {name:?} is unknown; use {}", names.concat().join(", "))))
+}
+
+pub(crate) fn names<T: Default + Serialize>() -> Vec<String> {
     let fields = serde_json::to_value(T::default()).unwrap_or_default();
     fields.as_object().into_iter().flat_map(|fields| fields.keys().cloned()).collect()
 }
 
-fn parameters<T: DeserializeOwned>(uri: &Uri) -> Result<T, Problem> {
+pub(crate) fn parameters<T: DeserializeOwned>(uri: &Uri) -> Result<T, Problem> {
     let Query(parsed) =
         Query::try_from_uri(uri).map_err(|refusal| ProblemKind::BadInput.because(refusal.body_text()))?;
     Ok(parsed)
@@ -140,30 +191,47 @@ impl<Own> Asked<Own> {
         self.list(|own| Question::Analysis(analysis(own))).await
     }
 
-    async fn annotate(self, change: impl FnOnce(Own) -> Annotate) -> Result<Json<Annotated>, Problem> {
-        self.queries.annotate(change(self.own), self.filter).await.map(Json)
+    async fn annotate(self, change: Annotate) -> Result<Json<Annotated>, Problem> {
+        self.queries.annotate(change, self.filter).await.map(Json)
     }
+}
+
+fn content(file: Result<Bytes, BytesRejection>) -> Result<Vec<u8>, Problem> {
+    file.map(Vec::from).map_err(|_| {
+        ProblemKind::TooLarge.because(format!("the file was cut off, or is over {} MiB", MAX_FILE_BYTES >> 20))
+    })
 }
 
 async fn quarantine(asked: Asked, body: Result<Json<Quarantine>, JsonRejection>) -> Result<Json<Annotated>, Problem> {
     let form = r#"send application/json: {"test": "…", "reason": "…", "expires": "14d"}, and perhaps "variant""#;
     let Json(entry) = body.map_err(|_| ProblemKind::BadInput.because(form))?;
-    asked.annotate(|_| Annotate::Quarantine(entry)).await
+    asked.annotate(Annotate::Quarantine(entry)).await
 }
 
-async fn run(Path(run_id): Path<String>, asked: Asked) -> Result<Response, Problem> {
-    Ok(Json(asked.queries.run(run_id, asked.filter, &asked.paging).await?).into_response())
+async fn run(asked: Asked<OfRun>, Path(run_id): Path<String>) -> Result<Response, Problem> {
+    Ok(Json(asked.queries.run(run_id, asked.own, asked.filter, &asked.paging).await?).into_response())
 }
 
-async fn capture(Path(digest): Path<String>, asked: Asked) -> Result<Response, Problem> {
+async fn capture(asked: Asked, Path(digest): Path<String>, headers: HeaderMap) -> Result<Response, Problem> {
     let (media_type, content) = asked.queries.capture(digest, &asked.filter).await?;
     let media_type = HeaderValue::try_from(media_type).ok().filter(|value| !value.is_empty());
     // A captured page must not run as one of ours.
     let inert = [
         (header::CONTENT_SECURITY_POLICY, "sandbox; default-src 'none'; media-src 'self'"),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::ACCEPT_RANGES, "bytes"),
     ];
-    Ok((media_type.map(|value| [(header::CONTENT_TYPE, value)]), inert, content).into_response())
+    let described = (media_type.map(|value| [(header::CONTENT_TYPE, value)]), inert);
+    let Some((first, last)) = range(&headers, content.len()) else { return Ok((described, content).into_response()) };
+    let part = [(header::CONTENT_RANGE, format!("bytes {first}-{last}/{}", content.len()))];
+    Ok((StatusCode::PARTIAL_CONTENT, described, part, content.slice(first..=last)).into_response())
+}
+
+/// The first and last byte, as a player asks for them when it seeks. Any other form may be given the whole.
+fn range(headers: &HeaderMap, length: usize) -> Option<(usize, usize)> {
+    let (first, last) = headers.get(header::RANGE)?.to_str().ok()?.strip_prefix("bytes=")?.split_once('-')?;
+    let last = if last.is_empty() { usize::MAX } else { last.parse().ok()? };
+    Some((first.parse().ok()?, last.min(length.checked_sub(1)?))).filter(|(first, last)| first <= last)
 }
 
 async fn export(asked: Asked<Export>) -> Result<Response, Problem> {
@@ -178,29 +246,4 @@ async fn export(asked: Asked<Export>) -> Result<Response, Problem> {
         (header::CONTENT_DISPOSITION, format!("attachment; filename=testlake.{extension}")),
     ];
     Ok((headers, Body::from_stream(asked.queries.export(asked.own, asked.filter)?)).into_response())
-}
-
-async fn sql(asked: Asked, headers: HeaderMap, body: Bytes) -> Result<Response, Problem> {
-    #[derive(Deserialize)]
-    struct Statement {
-        query: String,
-    }
-    let Statement { query } = serde_json::from_slice(&body)
-        .map_err(|_| ProblemKind::BadInput.because(r#"the body must be {"query": "SELECT …"}"#))?;
-    let accepts = |media_type: &str| {
-        headers
-            .get(header::ACCEPT)
-            .and_then(|value| value.to_str().ok())
-            .is_some_and(|value| value.contains(media_type))
-    };
-    if accepts(ARROW) {
-        return Ok(([(header::CONTENT_TYPE, ARROW)], asked.queries.sql_as_arrow(query).await?).into_response());
-    }
-    let page = asked.queries.sql(query, &asked.paging).await?;
-    if !accepts("text/csv") {
-        return Ok(Json(page).into_response());
-    }
-    let mut csv = Vec::new();
-    write_csv(&page, &mut csv).map_err(internal)?;
-    Ok(([(header::CONTENT_TYPE, "text/csv; charset=utf-8")], csv).into_response())
 }

@@ -86,7 +86,7 @@ impl Rows {
 }
 
 /// With each text column as a dictionary, as a row group's are.
-fn coded(rows: &RecordBatch) -> Result<RecordBatch, Problem> {
+pub(crate) fn coded(rows: &RecordBatch) -> Result<RecordBatch, Problem> {
     let coded = DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());
     let column =
         |column: &ArrayRef| if column.data_type().is_string() { cast(column, &coded) } else { Ok(column.clone()) };
@@ -153,21 +153,20 @@ fn passing(column: &ArrayRef, test: &TextTest) -> BooleanBuffer {
 
 /// Of rows that have the columns of [`ATTEMPT_KEY`].
 pub(crate) fn key_hashes(rows: &RecordBatch) -> Vec<u64> {
-    let mut hashes: Vec<u64> = rows["retry"]
-        .as_primitive::<Int64Type>()
-        .values()
-        .iter()
-        .map(|retry| FixedState::default().hash_one(*retry as u32))
-        .collect();
+    let (mut hashes, retries) = (place_hashes(rows), rows["retry"].as_primitive::<Int64Type>().values());
+    let add =
+        |(hash, retry): (&mut u64, &i64)| *hash = hash.wrapping_add(FixedState::default().hash_one(*retry as u32));
+    hashes.iter_mut().zip(retries).for_each(add);
+    hashes
+}
+
+/// The same for all tries of a test.
+pub(crate) fn place_hashes(rows: &RecordBatch) -> Vec<u64> {
+    let mut hashes = vec![0_u64; rows.num_rows()];
     for (name, seed) in ATTEMPT_KEY[..6].iter().zip(1..) {
-        let of_entry: Vec<u64> = entries(&rows[*name])
-            .iter()
-            .map(|text| FixedState::with_seed(seed).hash_one(text.unwrap_or_default()))
-            .collect();
-        hashes
-            .iter_mut()
-            .zip(decoded(&rows[*name], &of_entry))
-            .for_each(|(hash, part)| *hash = hash.wrapping_add(part));
+        let hash = |text: Option<&str>| FixedState::with_seed(seed).hash_one(text.unwrap_or_default());
+        let parts = decoded(&rows[*name], &Vec::from_iter(entries(&rows[*name]).iter().map(hash)));
+        hashes.iter_mut().zip(parts).for_each(|(hash, part)| *hash = hash.wrapping_add(part));
     }
     hashes
 }
@@ -209,8 +208,11 @@ impl Sieve {
     }
 
     fn takes_by_footer(group: &RowGroup, (column, test): &(&str, TextTest)) -> Option<bool> {
-        let mut answers = test.listed()?.into_iter().map(|text| group.has(column, text));
-        answers.find(|answer| *answer != Some(false)).unwrap_or(Some(false))
+        match test {
+            TextTest::Is(text) => group.has(column, text),
+            TextTest::OneOf(texts) => group.has_one_of(column, texts),
+            _ => None,
+        }
     }
 
     pub(crate) fn may_take(&self, group: &RowGroup) -> bool {
@@ -249,7 +251,7 @@ impl Sieve {
                 return Ok(chosen);
             }
         }
-        if group.and_then(|group| self.takes_times(group.times())) != Some(true) {
+        if self.window != [None; 2] && group.and_then(|group| self.takes_times(group.times())) != Some(true) {
             let times = column("started_at")?;
             let times = times.as_primitive::<TimestampMicrosecondType>().values();
             chosen = &chosen
@@ -287,13 +289,18 @@ pub(crate) fn in_parallel<T: Send + 'static>(
     stream::iter(works).map(run).buffered(at_once)
 }
 
+/// What one request to the store fetches.
+pub(crate) fn stretches(groups: &[RowGroup]) -> impl Iterator<Item = &[RowGroup]> {
+    let neighbours = groups.chunk_by(|one, next| Arc::ptr_eq(&one.file, &next.file) && one.number + 1 == next.number);
+    neighbours.flat_map(|groups| groups.chunks(GROUPS_PER_REQUEST))
+}
+
 /// Gives `work` each of the row groups, which must be in the order of their files.
 pub(crate) fn each_group<T: Send + 'static>(
     groups: Vec<RowGroup>,
     work: impl Fn(FetchedGroup) -> Result<T, Problem> + Clone + Send + 'static,
 ) -> impl Stream<Item = Result<T, Problem>> {
-    let neighbours = groups.chunk_by(|one, next| Arc::ptr_eq(&one.file, &next.file) && one.number + 1 == next.number);
-    let requests = neighbours.flat_map(|groups| groups.chunks(GROUPS_PER_REQUEST)).map(|groups| {
+    let requests = stretches(&groups).map(|groups| {
         let (groups, work) = (groups.to_vec(), work.clone());
         async move { Ok(stream::iter(RowGroup::fetch_all(&groups).await?.into_iter().map(work).collect::<Vec<_>>())) }
     });
@@ -308,8 +315,8 @@ impl Session {
             files.iter().map(|file| footers.get(&identity(file)).cloned()).collect()
         };
         let unknown = files.into_iter().zip(&known).filter(|(_, known)| known.is_none()).map(|(file, _)| {
-            let lake = self.queries.lake.clone();
-            async move { Ok(Arc::new(lake.open_file(file).await?)) }
+            let shared = self.queries.clone();
+            async move { Ok(shared.lake.open_file(file, &shared.projects).await?) }
         });
         let mut opened: Vec<_> = in_parallel(unknown.collect(), 2 * CONCURRENT_TASKS).try_collect().await?;
         footers.lock().extend(opened.iter().map(|opened| (identity(&opened.file), opened.clone())));
@@ -352,6 +359,15 @@ impl Session {
         let (groups, asked) = (self.groups(kind, &sieve).await?, Arc::new((sieve, columns.to_vec())));
         let read = move |fetched| asked.0.select(&Rows::Stored(fetched), &asked.1);
         each_group(groups, read).try_filter_map(|rows| std::future::ready(Ok(rows))).try_collect().await
+    }
+
+    /// As [`Session::select`], with the interrupted attempts too.
+    pub(crate) async fn attempts(&self, sieve: &Sieve, columns: &[&'static str]) -> Result<Vec<RecordBatch>, Problem> {
+        let mut batches = self.select(Kind::Attempt, sieve.clone(), columns).await?;
+        for rows in self.interrupted(sieve).await? {
+            batches.extend(sieve.select(&Rows::Computed(rows), columns)?);
+        }
+        Ok(batches)
     }
 
     /// The attempts that have no result and never will, as rows of attempts.

@@ -6,14 +6,13 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use async_trait::async_trait;
 use datafusion::catalog::{SchemaProvider, TableProvider};
 use datafusion::common::Result;
-use datafusion::error::DataFusionError;
 use testlake_lake::Kind;
 
 use crate::analyses::{self, View};
 use crate::conditions::{ATTEMPT_KEY, same_attempt};
-use crate::engine::{Session, Version};
-use crate::files::Files;
+use crate::engine::{Session, Version, external};
 use crate::locators;
+use crate::sql::Files;
 
 pub(crate) const CATALOG: &str = "testlake";
 pub(crate) const SCHEMAS: [&str; 2] = ["public", "stored"];
@@ -36,7 +35,7 @@ const QUERIES: [(&str, Definition); 6] = [
             if session.has_open_attempts { "UNION ALL SELECT * FROM stored.interrupted_attempts" } else { "" };
         format!("SELECT * FROM stored.attempts {interrupted}")
     }),
-    ("public.locators", |_| locators::of("steps")),
+    ("public.locators", |_| locators::of("true")),
     ("stored.sources", |_| include_str!("sql/sources.sql").into()),
     ("stored.unresolved_attempts", |_| unresolved_attempts()),
     ("stored.interrupted_attempts", |_| interrupted_attempts()),
@@ -79,16 +78,14 @@ impl SchemaProvider for Schema {
         let full_name = format!("{}.{name}", self.name);
         let table: Arc<dyn TableProvider> =
             if let Some((_, kinds)) = FILES.iter().find(|(known, _)| *known == full_name) {
-                Arc::new(Files::new(&session.snapshot, kinds))
+                Arc::new(Files { version: self.version.clone(), kinds })
             } else if let Some((_, sql)) = QUERIES.iter().find(|(known, _)| *known == full_name) {
                 session.context().sql(&sql(&session)).await?.into_view()
             } else {
                 // It holds the version, so it is not kept there.
                 let analysis = analyses::views().into_iter().find(|(known, _)| *known == name);
                 let view = analysis.map(|(_, analysis)| View::new(session, analysis)).transpose();
-                return Ok(view
-                    .map_err(|problem| DataFusionError::External(problem.into()))?
-                    .map(|view| Arc::new(view) as _));
+                return Ok(view.map_err(external)?.map(|view| Arc::new(view) as _));
             };
         planned().insert(name.into(), table.clone());
         Ok(Some(table))

@@ -57,7 +57,7 @@ fn content(api: &dyn Api, digest: &str, owner: &Value) -> Result<Option<axum::bo
     }
 }
 
-pub(crate) fn add_to(templates: &mut Environment<'static>, shared: &Arc<dyn Api>) {
+pub(crate) fn add_to(templates: &mut Environment<'static>) {
     templates.add_function("link", |arguments: Rest<Value>| {
         request(&arguments).map(|(route, parameters)| address(&route, &parameters))
     });
@@ -69,16 +69,19 @@ pub(crate) fn add_to(templates: &mut Environment<'static>, shared: &Arc<dyn Api>
             names.iter().filter_map(|name| Some((name.clone(), map.get_attr(name).ok().filter(Value::is_true)?))),
         )
     });
+}
 
+/// The functions that ask on one caller's behalf.
+pub(crate) fn asking(shared: &Arc<dyn Api>) -> Value {
     let api = shared.clone();
-    templates.add_function("get", move |arguments: Rest<Value>| ask(&*api, &arguments)?.map_err(failed));
+    let get = Value::from_function(move |arguments: Rest<Value>| ask(&*api, &arguments)?.map_err(failed));
     let api = shared.clone();
-    templates.add_function("find", move |arguments: Rest<Value>| match ask(&*api, &arguments)? {
+    let find = Value::from_function(move |arguments: Rest<Value>| match ask(&*api, &arguments)? {
         Err(problem) if problem.kind == ProblemKind::NotFound => Ok(Value::from(())),
         answer => answer.map_err(failed),
     });
     let api = shared.clone();
-    templates.add_function("capture_text", move |digest: &str, owner: Value, page: Option<usize>| {
+    let capture_text = Value::from_function(move |digest: &str, owner: Value, page: Option<usize>| {
         let text = content(&*api, digest, &owner)?.map(|content| {
             let (text, page) = (String::from_utf8_lossy(&content), page.unwrap_or(1).max(1));
             let [start, end] = [page - 1, page].map(|page| text.floor_char_boundary(page.saturating_mul(PAGE_BYTES)));
@@ -87,12 +90,12 @@ pub(crate) fn add_to(templates: &mut Environment<'static>, shared: &Arc<dyn Api>
         Ok::<_, Error>(text)
     });
     let api = shared.clone();
-    templates.add_function("capture_json", move |digest: &str, owner: Value| {
+    let capture_json = Value::from_function(move |digest: &str, owner: Value| {
         let content = content(&*api, digest, &owner)?.filter(|content| content.len() <= MAX_JSON_BYTES);
         Ok::<_, Error>(content.and_then(|content| serde_json::from_slice::<Value>(&content).ok()))
     });
     let api = shared.clone();
-    templates.add_function("image_data", move |digest: &str, owner: Value| {
+    let image_data = Value::from_function(move |digest: &str, owner: Value| {
         // Told by its content, so that a page or an SVG never enters a report.
         let inline = |content: axum::body::Bytes| {
             Some(format!(
@@ -104,7 +107,7 @@ pub(crate) fn add_to(templates: &mut Environment<'static>, shared: &Arc<dyn Api>
         Ok::<_, Error>(content(&*api, digest, &owner)?.and_then(inline).map(Value::from_safe_string))
     });
     let api = shared.clone();
-    templates.add_function("changed_share", move |one: &str, one_owner: Value, other: &str, other_owner: Value| {
+    let changed_share = Value::from_function(move |one: &str, one_owner: Value, other: &str, other_owner: Value| {
         if one == other {
             return Ok(Some(0.0));
         }
@@ -113,4 +116,5 @@ pub(crate) fn add_to(templates: &mut Environment<'static>, shared: &Arc<dyn Api>
             images.and_then(|(one, other)| pixels::compare(&one, &other).ok()).map(|difference| difference.share),
         )
     });
+    context! { get, find, capture_text, capture_json, image_data, changed_share }
 }

@@ -13,5 +13,5 @@ mod site;
 
 pub use api::{Api, Parameters};
 pub use packet::file_name;
-pub use pages::page_routes;
+pub use pages::{page_routes, sign_in_page};
 pub use site::Site;

@@ -1,13 +1,16 @@
 //! The routes that a browser asks for.
 
+use std::sync::Arc;
+
 use axum::Router;
-use axum::extract::{Path, Query, RawPathParams, State};
+use axum::extract::{FromRequestParts, Path, Query, RawPathParams};
+use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{any, get};
-use testlake_proto::{Problem, ProblemKind};
+use testlake_proto::{Problem, ProblemKind, Rights};
 
-use crate::{Parameters, Site, file_name, files, pixels};
+use crate::{Parameters, Site, file_name, files, pixels, site};
 
 const PAGES: [(&str, &str); 12] = [
     ("/", "home.html"),
@@ -27,9 +30,19 @@ const PAGES: [(&str, &str); 12] = [
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; style-src-attr 'unsafe-inline'; \
     img-src 'self' data: blob:; media-src 'self' blob:; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
-pub fn page_routes(site: Site) -> Router {
+type SiteFor = Arc<dyn Fn(Rights) -> Site + Send + Sync>;
+
+impl FromRequestParts<SiteFor> for Site {
+    type Rejection = Problem;
+
+    async fn from_request_parts(request: &mut Parts, site_for: &SiteFor) -> Result<Self, Problem> {
+        Rights::from_request_parts(request, &()).await.map(|rights| site_for(rights))
+    }
+}
+
+pub fn page_routes(site_for: impl Fn(Rights) -> Site + Send + Sync + 'static) -> Router {
     let page = |template: &'static str| {
-        get(move |State(site): State<Site>, path: RawPathParams, Query(query): Query<Parameters>| {
+        get(move |site: Site, path: RawPathParams, Query(query): Query<Parameters>| {
             let path = path.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
             respond(site, move |site| Ok(page(site, template, &path, &query)?.into_response()))
         })
@@ -41,7 +54,7 @@ pub fn page_routes(site: Site) -> Router {
         .route("/diff/{one}/{other}", get(difference))
         .route("/assets/{name}", get(asset))
         .route("/{*path}", any(unknown))
-        .with_state(site)
+        .with_state(Arc::new(site_for) as SiteFor)
 }
 
 fn page(
@@ -51,15 +64,23 @@ fn page(
     query: &Parameters,
 ) -> Result<impl IntoResponse + use<>, Problem> {
     let mut html = Vec::new();
-    site.render(template, path, query, &mut html)?;
-    Ok((
-        [
-            (header::CONTENT_SECURITY_POLICY, POLICY),
-            (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-            (header::REFERRER_POLICY, "same-origin"),
-        ],
-        Html(html),
-    ))
+    site.render(template, path, query, &mut html).map(|()| guarded(html))
+}
+
+fn guarded(html: Vec<u8>) -> impl IntoResponse {
+    let headers = [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "same-origin"),
+    ];
+    (headers, Html(html))
+}
+
+/// `next` is where to go afterwards, and `detail` why the last try failed.
+pub fn sign_in_page(next: &str, detail: &str, oidc: bool) -> Response {
+    let mut html = Vec::new();
+    let context = minijinja::context! { path => minijinja::context! { next, detail, oidc } };
+    site::render("sign-in.html", context, &mut html).map(|()| guarded(html)).into_response()
 }
 
 impl Site {
@@ -90,7 +111,7 @@ fn download(name: &str, content: Vec<u8>) -> Response {
 }
 
 async fn packet(
-    State(site): State<Site>,
+    site: Site,
     Path((run_id, test_id)): Path<(String, String)>,
     Query(place): Query<Parameters>,
 ) -> Response {
@@ -100,7 +121,7 @@ async fn packet(
     .await
 }
 
-async fn report(State(site): State<Site>, Path(format): Path<String>, Query(query): Query<Parameters>) -> Response {
+async fn report(site: Site, Path(format): Path<String>, Query(query): Query<Parameters>) -> Response {
     respond(site, move |site| {
         let (name, mut report) = (format!("report.{format}"), Vec::new());
         files::template(&name).ok_or_else(|| ProblemKind::NotFound.because("a report is html, md or jira"))?;
@@ -111,7 +132,7 @@ async fn report(State(site): State<Site>, Path(format): Path<String>, Query(quer
 
 /// The query names the `project`, and the runs as `one` and `other`.
 async fn difference(
-    State(site): State<Site>,
+    site: Site,
     Path((one, other)): Path<(String, String)>,
     Query(query): Query<Parameters>,
 ) -> Response {
@@ -125,7 +146,7 @@ async fn difference(
     .await
 }
 
-async fn unknown(State(site): State<Site>, Path(path): Path<String>) -> Response {
+async fn unknown(site: Site, Path(path): Path<String>) -> Response {
     let problem = ProblemKind::NotFound
         .because("there is no such route; try /, /v1/runs, /v1/search?q=, /v1/flaky or /v1/coverage");
     if path.starts_with("v1/") { problem.into_response() } else { site.problem(problem) }

@@ -1,7 +1,7 @@
 //! The template engine, and how each kind of template escapes users' text.
 
 use std::io::Write;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use minijinja::{AutoEscape, Environment, Error, Output, State, UndefinedBehavior, Value, context};
 use testlake_proto::{Problem, ProblemKind};
@@ -11,28 +11,33 @@ use crate::{Api, Parameters, files, filters, functions};
 const MARKDOWN: &str = "markdown";
 const JIRA: &str = "jira";
 
+static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
+    let mut templates = Environment::new();
+    templates.set_loader(|name| Ok(files::template(name)));
+    templates.set_trim_blocks(true);
+    templates.set_lstrip_blocks(true);
+    templates.set_undefined_behavior(UndefinedBehavior::Chainable);
+    templates.set_auto_escape_callback(|name| match name.rsplit('.').next() {
+        Some("md") => AutoEscape::Custom(MARKDOWN),
+        Some("jira") => AutoEscape::Custom(JIRA),
+        _ => AutoEscape::Html,
+    });
+    templates.set_formatter(format);
+    filters::add_to(&mut templates);
+    functions::add_to(&mut templates);
+    templates
+});
+
+/// The pages and reports, as one caller sees them.
 #[derive(Clone)]
 pub struct Site {
     pub(crate) api: Arc<dyn Api>,
-    templates: Arc<Environment<'static>>,
+    viewer: Option<String>,
 }
 
 impl Site {
-    pub fn new(api: Arc<dyn Api>) -> Self {
-        let mut templates = Environment::new();
-        templates.set_loader(|name| Ok(files::template(name)));
-        templates.set_trim_blocks(true);
-        templates.set_lstrip_blocks(true);
-        templates.set_undefined_behavior(UndefinedBehavior::Chainable);
-        templates.set_auto_escape_callback(|name| match name.rsplit('.').next() {
-            Some("md") => AutoEscape::Custom(MARKDOWN),
-            Some("jira") => AutoEscape::Custom(JIRA),
-            _ => AutoEscape::Html,
-        });
-        templates.set_formatter(format);
-        filters::add_to(&mut templates);
-        functions::add_to(&mut templates, &api);
-        Self { api, templates: templates.into() }
+    pub fn new(api: Arc<dyn Api>, viewer: Option<String>) -> Self {
+        Self { api, viewer }
     }
 
     pub fn api(&self) -> &dyn Api {
@@ -47,18 +52,20 @@ impl Site {
         query: &Parameters,
         out: impl Write,
     ) -> Result<(), Problem> {
-        let rendered = self
-            .templates
-            .get_template(template)
-            .and_then(|template| template.render_captured_to(context! { path, query }, out).map(drop));
-        rendered.map_err(|error| {
-            let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
-            causes
-                .find_map(|cause| cause.downcast_ref::<Problem>())
-                .cloned()
-                .unwrap_or_else(|| ProblemKind::Internal.because(testlake_proto::with_causes(&error)))
-        })
+        render(template, context! { path, query, viewer => self.viewer, ..functions::asking(&self.api) }, out)
     }
+}
+
+pub(crate) fn render(template: &str, context: Value, out: impl Write) -> Result<(), Problem> {
+    let rendered =
+        TEMPLATES.get_template(template).and_then(|template| template.render_captured_to(context, out).map(drop));
+    rendered.map_err(|error| {
+        let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
+        causes
+            .find_map(|cause| cause.downcast_ref::<Problem>())
+            .cloned()
+            .unwrap_or_else(|| ProblemKind::Internal.because(testlake_proto::with_causes(&error)))
+    })
 }
 
 /// Null prints as nothing.

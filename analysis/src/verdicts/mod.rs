@@ -151,8 +151,20 @@ impl<'a> Past<'a> {
         let is_asked = |failure: &&Failure| cases.as_ref().is_none_or(|cases| cases.contains(&failure.case));
         let mut verdicts = vec![None; self.ledger.failures.len()];
         outages::judge(self, self.failures().iter().filter(is_asked), &mut verdicts);
-        for case in self.failures().iter().filter(is_asked).map(|failure| failure.case).collect::<HashSet<_>>() {
-            episodes::judge(self, case, &mut verdicts);
+        // A case is judged as before, unless its history has changed or an outage has come or gone in it.
+        let kept = |number: usize| self.ledger.kept_verdicts[number].filter(|_| cases.is_none());
+        let is_stale = |number: usize| {
+            kept(number).is_none_or(|kept| (kept.verdict() == Verdict::Outage) != verdicts[number].is_some())
+        };
+        let mut is_due = vec![false; self.ledger.cases.len()];
+        for (number, failure) in self.failures().iter().enumerate().filter(|(_, failure)| is_asked(failure)) {
+            is_due[failure.case as usize] |= is_stale(number);
+        }
+        for (number, _) in self.failures().iter().enumerate().filter(|(_, failure)| !is_due[failure.case as usize]) {
+            verdicts[number] = verdicts[number].or(kept(number));
+        }
+        for case in (0..is_due.len()).filter(|case| is_due[*case]) {
+            episodes::judge(self, case as u32, &mut verdicts);
         }
         verdicts.into()
     }

@@ -5,14 +5,17 @@ mod organisation;
 
 use std::io::{self, Cursor};
 
+use testlake_access::{Guard, Policy};
 use testlake_ingest::{Importer, Labels, Limits, Surroundings, gateway_routes};
 use testlake_lake::Metrics;
 use testlake_proto::{Filter, Paging, Problem, ProblemKind, Search, Timestamp};
-use testlake_query::{Analysis, Annotate, Queries, Question};
+use testlake_query::{Analysis, Annotate, Queries, Question, SqlLimits};
 
+use crate::listen::Listen;
+use crate::operator::operator_routes;
 use crate::place::Place;
 use crate::print::{self, Format};
-use crate::serve::{Listen, operator_routes, reading_routes, serve_until};
+use crate::serve::reading_routes;
 use crate::{blocking, ingest, signals};
 
 #[derive(clap::Args)]
@@ -21,15 +24,21 @@ pub(crate) struct Demo {
     listen: Listen,
     #[command(flatten)]
     limits: Limits,
+    #[command(flatten)]
+    policy: Policy,
+    #[command(flatten)]
+    sql: SqlLimits,
 }
 
 impl Demo {
     pub(crate) async fn run(self, place: Place) -> Result<(), Problem> {
         let failed = |cause: io::Error| ProblemKind::Internal.because(cause);
-        let (listener, stop) = (self.listen.bind().await?, signals::stop_token());
+        let stop = signals::stop_token();
         // Never the user's own lake, whatever the variables say.
         let scratch = tempfile::tempdir().map_err(failed)?;
-        let lake = Place { lake: Some(scratch.path().to_string_lossy().into_owned()), ..place }.open_lake().await?;
+        let place = Place { lake: Some(scratch.path().to_string_lossy().into_owned()), ..place };
+        let lake = place.open_lake().await?;
+        let listener = self.listen.bind(Guard::new(lake.clone(), self.policy, Vec::new(), place.timeout)?).await?;
         let metrics = Metrics::default();
         let destination = ingest::embedded(lake.clone(), metrics.clone());
         let mut importer = Importer::new(destination.upload(), Labels::default(), Surroundings::default(), self.limits);
@@ -68,7 +77,7 @@ impl Demo {
                 0,
             ),
         ];
-        let server = format!("http://{}", listener.local_addr().map_err(failed)?);
+        let server = &listener.url;
         for (title, command, question, limit) in questions {
             let columns = print::table_columns(&question);
             let page = queries.list(question, Filter::default(), &Paging { limit: Some(limit), cursor: None }).await?;
@@ -76,11 +85,12 @@ impl Demo {
             print::page(&page, Format::Table, Some(columns), &mut io::stdout()).map_err(failed)?;
         }
         println!("\nOpen {server} for the pages. Ctrl-C stops, and deletes the lake.");
-        let routes = operator_routes(lake, &metrics).merge(reading_routes(queries)).merge(gateway_routes(
+        let (routes, requests) = operator_routes(lake, &metrics);
+        let routes = routes.merge(reading_routes(queries, self.sql, &place)).merge(gateway_routes(
             destination,
             self.limits,
             place.timeout,
         ));
-        serve_until(listener, routes, stop, place.timeout).await
+        listener.serve(routes, true, requests, stop, place.timeout).await
     }
 }

@@ -1,13 +1,14 @@
 //! The HTTP client of a `testlake serve`.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use reqwest::header::CONTENT_TYPE;
-use reqwest::{Client, Method, RequestBuilder, Response, Url};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url};
 use serde_json::Value;
 use testlake_proto::{Problem, ProblemKind, with_causes};
 
 const HEALTH_CHECK_EVERY: Duration = Duration::from_secs(1);
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct GatewayClient {
@@ -17,11 +18,18 @@ pub struct GatewayClient {
 }
 
 impl GatewayClient {
-    pub fn new(url: &str, timeout: Duration) -> Result<Self, Problem> {
+    pub fn new(url: &str, token: Option<&str>, timeout: Duration) -> Result<Self, Problem> {
         let base = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let base =
             base.ok_or_else(|| ProblemKind::BadInput.because("--server takes a URL such as http://127.0.0.1:7357"))?;
-        let http = Client::builder().connect_timeout(timeout).build();
+        let mut headers = HeaderMap::new();
+        if let Some(token) = token.map(str::trim).filter(|token| !token.is_empty()) {
+            let mut value = HeaderValue::try_from(format!("Bearer {token}"))
+                .map_err(|_| ProblemKind::BadInput.because("the token has characters that no token has"))?;
+            value.set_sensitive(true);
+            headers.insert(AUTHORIZATION, value);
+        }
+        let http = Client::builder().connect_timeout(timeout).default_headers(headers).build();
         Ok(Self { http: http.map_err(|cause| ProblemKind::Internal.because(with_causes(&cause)))?, base, timeout })
     }
 
@@ -39,9 +47,18 @@ impl GatewayClient {
         self.http.get(format!("{}{address}", self.base.as_str().trim_end_matches('/')))
     }
 
-    /// The response, if it is a success.
-    pub async fn send(&self, request: RequestBuilder) -> Result<Response, Problem> {
-        let response = request.send().await.map_err(|cause| self.unavailable(cause))?;
+    /// The response, if it is a success. A request that comes too soon is sent again, until the timeout.
+    pub async fn send(&self, mut request: RequestBuilder) -> Result<Response, Problem> {
+        let deadline = Instant::now() + self.timeout;
+        let response = loop {
+            let again = request.try_clone().filter(|_| Instant::now() < deadline);
+            let response = request.send().await.map_err(|cause| self.unavailable(cause))?;
+            match again.filter(|_| response.status() == StatusCode::TOO_MANY_REQUESTS) {
+                Some(again) => request = again,
+                None => break response,
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
+        };
         let status = response.status();
         if status.is_success() {
             return Ok(response);

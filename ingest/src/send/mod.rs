@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use testlake_lake::{Lake, RowsBuilder, Writer};
-use testlake_proto::{Problem, ProblemKind};
+use testlake_proto::{Problem, ProblemKind, Projects};
 use testlake_redact::{Redacted, Redactor};
 use tokio::runtime::Handle;
 
@@ -43,6 +43,7 @@ pub enum Destination {
 /// Batches on their way. Its methods block, so it belongs on a thread that may.
 pub struct Upload {
     destination: Destination,
+    projects: Projects,
     runtime: Handle,
     rows: RowsBuilder,
     row_events: u64,
@@ -62,6 +63,7 @@ impl Destination {
         let (rows, request, receipts) = Default::default();
         Upload {
             destination: self.clone(),
+            projects: Projects::All,
             runtime: Handle::current(),
             rows,
             row_events: 0,
@@ -73,6 +75,11 @@ impl Destination {
 }
 
 impl Upload {
+    /// It refuses a batch of any other project.
+    pub(crate) fn within(self, projects: &Projects) -> Self {
+        Self { projects: projects.clone(), ..self }
+    }
+
     /// Gives `redactor` the lake's latest rules, where this process can read the lake.
     pub(crate) fn refresh_rules(&self, redactor: &mut Redactor) -> Result<(), Problem> {
         if let Destination::Lake { lake, .. } | Destination::Kafka { lake: Some(lake), .. } = &self.destination {
@@ -83,6 +90,7 @@ impl Upload {
 
     /// The batch is durable only once [`Upload::flush`] has returned.
     pub fn send(&mut self, mut batch: Redacted) -> Result<(), Problem> {
+        self.projects.check(&batch.run().project)?;
         let max_bytes =
             if self.destination.takes_large_captures() { MAX_INLINE_BYTES } else { MAX_KAFKA_CAPTURE_BYTES };
         let has_large_capture = batch.captures().any(|capture| capture.content().len() > max_bytes);

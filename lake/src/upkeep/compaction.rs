@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use futures::StreamExt;
 
@@ -23,7 +24,7 @@ const MAX_INPUTS: usize = 1000;
 /// While a day is being written to, fewer files than this wait for more.
 const MIN_BUSY_INPUTS: usize = 8;
 const QUIET_AFTER_MS: i64 = MINUTE_MS;
-const CONCURRENT_READS: usize = 8;
+const CONCURRENT_READS: usize = 16;
 
 type Files = Vec<Arc<DataFile>>;
 
@@ -92,19 +93,32 @@ impl Lake {
             if merges.is_empty() {
                 break;
             }
-            for merge in merges.iter().take_while(|_| has_time()) {
-                match self.unless_replaced(self.merge(merge, tidied).await).await {
-                    Err(error @ LakeError::Unavailable { .. }) => return Err(error),
-                    // One damaged file must not leave all other days unkept.
-                    merged => outcome = outcome.and(merged.map(drop)),
+            let mut merges = merges.iter().peekable();
+            while merges.peek().is_some() && has_time() {
+                let (begun, sweeps) = (self.store.now_ms(), self.snapshot().await?.sweeps());
+                let mut change = Change { only_moves_rows: true, ..Change::default() };
+                // Where writers crowd the log, several merges share a commit, or they would fall ever further behind.
+                let is_worth_waiting = || self.store.now_ms() - begun < 4 * self.landing_ms.load(Ordering::Relaxed);
+                while let Some(merge) = merges.next_if(|_| change.is_empty() || is_worth_waiting()) {
+                    match self.unless_replaced(self.merge(merge, &mut change).await).await {
+                        Err(error @ LakeError::Unavailable { .. }) => return Err(error),
+                        // One damaged file must not leave all other days unkept.
+                        merged => outcome = outcome.and(merged.map(drop)),
+                    }
                 }
+                let merged_at = self.store.now_ms();
+                if change.land(self, sweeps).await? {
+                    tidied.merged += change.removes.len();
+                    tidied.written += change.adds.len();
+                }
+                self.landing_ms.store(self.store.now_ms() - merged_at, Ordering::Relaxed);
             }
         }
         outcome
     }
 
-    async fn merge(&self, Merge { inputs, splits_projects }: &Merge, tidied: &mut Tidied) -> Result<(), LakeError> {
-        let snapshot = self.snapshot().await?;
+    async fn merge(&self, Merge { inputs, splits_projects }: &Merge, change: &mut Change) -> Result<(), LakeError> {
+        let snapshot = self.known_snapshot().await;
         if !inputs.iter().all(|file| snapshot.holds(&file.path)) {
             return Ok(());
         }
@@ -114,12 +128,8 @@ impl Lake {
         while let Some(fetched) = reads.next().await {
             fetched?.all()?.try_for_each(|rows| arrangement.add(rows?))?;
         }
-        let mut change = Change { removes: inputs.clone(), only_moves_rows: true, ..Change::default() };
         change.write(self, arrangement.finish()?).await?;
-        if change.land(self, snapshot.sweeps()).await? {
-            tidied.merged += inputs.len();
-            tidied.written += change.adds.len();
-        }
+        change.removes.extend(inputs.iter().cloned());
         Ok(())
     }
 }

@@ -12,11 +12,10 @@ use testlake_lake::Kind;
 use testlake_proto::{Export, ExportFormat, Filter, Problem, TextTest};
 use tokio::sync::mpsc;
 
-use crate::conditions::Conditions;
 use crate::engine::{Queries, Session, internal};
 use crate::page::{self, Item, text};
-use crate::scan::{Rows, Sieve};
-use crate::{evidence, questions, search};
+use crate::scan::Sieve;
+use crate::{evidence, runs, search};
 
 const ATTEMPTS_AT_ONCE: u64 = 2000;
 const RUNS_AT_ONCE: usize = 500;
@@ -37,27 +36,21 @@ impl Queries {
         asked: Export,
         filter: Filter,
     ) -> Result<impl Stream<Item = Result<Vec<u8>, Problem>> + use<>, Problem> {
-        let (conditions, (out, mut written)) = (Conditions::of(&filter)?, mpsc::channel(4));
+        Sieve::of(&filter).and(filter.known_status())?;
+        let (out, mut written) = mpsc::channel(4);
         // What is out cannot be taken back, so its failure is an answer, and starts nothing again.
-        let work = self
-            .answer(move |session| async move { Ok(export(&session, &asked, &filter, &conditions, &Out(out)).await) });
+        let work = self.answer(move |session| async move { Ok(export(&session, &asked, &filter, &Out(out)).await) });
         let failure =
             stream::once(work.map(Result::flatten)).filter_map(|outcome| std::future::ready(outcome.err().map(Err)));
         Ok(stream::poll_fn(move |task| written.poll_recv(task)).map(Ok).chain(failure))
     }
 }
 
-async fn export(
-    session: &Session,
-    asked: &Export,
-    filter: &Filter,
-    conditions: &Conditions,
-    out: &Out,
-) -> Result<(), Problem> {
+async fn export(session: &Session, asked: &Export, filter: &Filter, out: &Out) -> Result<(), Problem> {
     // A run is in the window by its own start, and brings all its attempts.
     let (sieve, _) =
         search::attempt_sieve(session, &asked.query, &Filter { since: None, until: None, ..filter.clone() }).await?;
-    let mut runs = session.items(&questions::runs(conditions)).await?;
+    let mut runs = runs::all(session, filter).await?;
     let [opening, closing]: [&[u8]; 2] = match asked.format {
         ExportFormat::Csv => [&rows::csv_header()?, b""],
         ExportFormat::Junit => [junit::OPENING.as_bytes(), junit::CLOSING.as_bytes()],
@@ -71,10 +64,11 @@ async fn export(
             count += run["attempts"].as_u64().unwrap_or_default();
             some.push(run);
         }
+        let sieve = Sieve { tests: [of_runs(&some), sieve.tests.clone()].concat(), ..sieve.clone() };
         let attempts = attempts(session, &some, &sieve, asked.format).await?;
         match asked.format {
             ExportFormat::Native => {
-                native::write(session, &some, attempts, conditions, asked.query.is_empty(), out).await?
+                native::write(session, &some, attempts, &sieve, asked.query.is_empty(), out).await?
             }
             ExportFormat::Csv => out.send(rows::csv(&attempts)?).await?,
             ExportFormat::Ndjson => out.send(rows::ndjson(&attempts)?).await?,
@@ -89,18 +83,22 @@ fn run_of(row: &Item) -> [&str; 3] {
     ["project", "package", "run_id"].map(|column| text(row, column))
 }
 
-/// In the order of their runs, with the tries of a test together.
-async fn attempts(session: &Session, runs: &[Item], sieve: &Sieve, format: ExportFormat) -> Result<Vec<Item>, Problem> {
-    let (mut sieve, columns) = (sieve.clone(), questions::all_attempt_columns());
-    let listed = |column: &'static str| {
+/// It also takes a run that has one's id and another's package.
+fn of_runs(runs: &[Item]) -> Vec<(&'static str, TextTest)> {
+    let listed = |column| {
         (column, TextTest::OneOf(BTreeSet::from_iter(runs.iter().map(|run| text(run, column).to_owned())).into()))
     };
-    sieve.tests.splice(..0, ["run_id", "package"].map(listed));
-    let mut batches = session.select(Kind::Attempt, sieve.clone(), &columns).await?;
-    // In the native format an open attempt stays open, so that its late result can still replace it.
-    for rows in session.interrupted(&sieve).await?.into_iter().filter(|_| format != ExportFormat::Native) {
-        batches.extend(sieve.select(&Rows::Computed(rows), &columns)?);
-    }
+    ["run_id", "package"].map(listed).into()
+}
+
+/// In the order of their runs, with the tries of a test together.
+async fn attempts(session: &Session, runs: &[Item], sieve: &Sieve, format: ExportFormat) -> Result<Vec<Item>, Problem> {
+    let columns = Kind::Attempt.column_names();
+    let batches = match format {
+        // There an open attempt stays open, so that its late result can still replace it.
+        ExportFormat::Native => session.select(Kind::Attempt, sieve.clone(), &columns).await?,
+        _ => session.attempts(sieve, &columns).await?,
+    };
     let (mut attempts, place) =
         (page::items(&batches)?, |attempt: &Item| runs.iter().position(|run| run_of(run) == run_of(attempt)));
     attempts.retain(|attempt| place(attempt).is_some());

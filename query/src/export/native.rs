@@ -2,17 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use futures::TryStreamExt;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use testlake_lake::Kind;
-use testlake_proto::{Attempt, Batch, Capture, Problem, Run, test_id};
+use testlake_proto::{Attempt, Batch, Capture, Problem, Run, Timestamp, test_id};
 
 use super::{Out, content, run_of};
-use crate::conditions::{Conditions, all, one_of};
-use crate::engine::{Session, internal};
+use crate::conditions::condition;
+use crate::engine::{Session, internal, problem};
 use crate::evidence;
-use crate::page::{Item, text};
-use crate::scan::Sieve;
+use crate::page::{self, Item, text};
+use crate::scan::{Rows, Sieve, coded};
 
 const ATTEMPTS_PER_LINE: usize = 200;
 const CAPTURE_BYTES_PER_LINE: usize = 4 << 20;
@@ -24,7 +25,7 @@ pub(super) async fn write(
     session: &Session,
     runs: &[Item],
     mut attempts: Vec<Item>,
-    conditions: &Conditions,
+    sieve: &Sieve,
     is_whole: bool,
     lines: &Out,
 ) -> Result<(), Problem> {
@@ -34,24 +35,42 @@ pub(super) async fn write(
     if runs.is_empty() {
         return Ok(());
     }
-    let mut chosen = Conditions { time: Vec::new(), ..conditions.clone() };
-    chosen.run.push(one_of("run_id", runs.iter().map(|run| text(run, "run_id"))));
+    let of_runs = Sieve {
+        tests: sieve
+            .tests
+            .iter()
+            .filter(|(column, _)| ["run_id", "project", "package"].contains(column))
+            .cloned()
+            .collect(),
+        ..Sieve::default()
+    };
     let place = |row: &Item| ["run_id", "project", "package", "source"].map(|column| text(row, column).to_owned());
     let is_listed = |row: &Item| runs.iter().any(|run| run_of(run) == run_of(row));
 
     let mut sources: BTreeMap<[String; 4], (Vec<Run>, Vec<Item>)> = BTreeMap::new();
-    let heard =
-        format!("SELECT * FROM stored.runs WHERE {} ORDER BY batch, finished_at NULLS FIRST", all([&chosen.run]));
-    for row in session.items(&heard).await?.into_iter().filter(is_listed) {
+    let mut heard = Vec::new();
+    for kind in [Kind::Run, Kind::RunUpdate] {
+        heard.extend(
+            page::items(&session.select(kind, of_runs.clone(), &kind.column_names()).await?)?
+                .into_iter()
+                .filter(is_listed),
+        );
+    }
+    heard.sort_by_cached_key(|row| {
+        (row["batch"].as_u64().unwrap_or(u64::MAX), Timestamp::parse(text(row, "finished_at")))
+    });
+    for row in heard {
         sources.entry(place(&row)).or_default().0.push(message(row)?);
     }
     if is_whole && session.has_open_attempts {
         let sql = format!(
-            "{} AND {} ORDER BY started_at, test_id, variant, retry",
-            chosen.attempts_in("stored.unresolved_attempts"),
-            chosen.has_status()
+            "SELECT * FROM stored.unresolved_attempts WHERE {} ORDER BY started_at, test_id, variant, retry",
+            condition(&of_runs)
         );
-        attempts.extend(session.items(&sql).await?);
+        for rows in session.stream(&sql).await?.try_collect::<Vec<_>>().await.map_err(problem)? {
+            let rows = sieve.select(&Rows::Computed(coded(&rows)?), &Kind::Attempt.column_names())?;
+            attempts.extend(page::items(rows.as_slice())?.into_iter().filter(is_listed));
+        }
     }
     let mut steps = evidence::of(session, &attempts, Kind::Step, vec![Sieve::default()]).await?;
     let mut captures = evidence::of(session, &attempts, Kind::Capture, vec![Sieve::default()]).await?;

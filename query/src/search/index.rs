@@ -1,28 +1,54 @@
-//! What the steps of each row group say, which tells how many of them hold a text without reading them.
+//! What the steps or attempts of each row group say, which tells how many of them hold a text without reading them.
 //!
-//! Steps differ mostly by numbers and ids. With those taken out, a text is one of few templates, and a step one of few
-//! shapes. So each template is searched once, and only a row group whose own numbers could complete a match is read.
+//! Rows differ mostly by numbers and ids. With those taken out, a text is one of few templates, a row one of few shapes,
+//! and an attempt's rows one of few scripts. So each template is searched once, and only a row group whose own numbers
+//! could complete a match is read.
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use foldhash::{HashMap, HashSet};
 use futures::TryStreamExt;
-use testlake_lake::{DataFile, FetchedGroup, OpenFile, RowGroup, Snapshot};
+use testlake_lake::{DataFile, FetchedGroup, Kind, OpenFile, RowGroup, Snapshot};
 use testlake_proto::{Needle, Problem, fold_into};
 
-use super::STEP_TEXT;
-use crate::scan::{Rows, Sieve, decoded, each_group, entries, identity};
+use super::{ATTEMPT_TEXT, STEP_TEXT};
+use crate::conditions::ATTEMPT_KEY;
+use crate::scan::{Keys, Rows, Sieve, decoded, each_group, entries, identity, key_hashes};
 
 /// Past this, further files are not indexed, and each search reads them.
-const MAX_BYTES: usize = 512 << 20;
+const MAX_BYTES: usize = 384 << 20;
 /// Stands for a number. No UTF-8 has this byte.
 const HOLE: u8 = 0xff;
-/// The other columns of a shape, whose texts are kept whole.
-pub(super) const TRAITS: [&str; 2] = ["status", "type"];
 
-/// A template for each of [`STEP_TEXT`], then each of [`TRAITS`].
-type Shape = [u32; 7];
+/// A template for each searched column, then the whole text of each trait.
+type Shape = [u32; ATTEMPT_TEXT.len() + 1];
+
+/// The searched columns, and the traits.
+pub(super) fn columns(kind: Kind) -> [&'static [&'static str]; 2] {
+    if kind == Kind::Step { [&STEP_TEXT, &["status", "type"]] } else { [&ATTEMPT_TEXT, &["status"]] }
+}
+
+/// Numbers each distinct item, from 0.
+struct Numbered<T> {
+    items: Vec<T>,
+    numbers: HashMap<T, u32>,
+}
+
+impl<T> Default for Numbered<T> {
+    fn default() -> Self {
+        Self { items: Vec::new(), numbers: HashMap::default() }
+    }
+}
+
+impl<T: Clone + Eq + std::hash::Hash> Numbered<T> {
+    fn number(&mut self, item: &T) -> u32 {
+        self.numbers.get(item).copied().unwrap_or_else(|| {
+            self.items.push(item.clone());
+            *self.numbers.entry(item.clone()).or_insert(self.items.len() as u32 - 1)
+        })
+    }
+}
 
 /// Each is kept once, and the empty one is number 0.
 struct Texts {
@@ -56,25 +82,46 @@ impl Texts {
 struct Summary {
     templates: Texts,
     traits: Texts,
-    shapes: HashMap<Shape, u32>,
+    shapes: Numbered<Shape>,
+    /// For each shape.
+    counts: Vec<u32>,
+    scripts: Numbered<Vec<u32>>,
+    entry: Entry,
+}
+
+/// What is kept of a row group. That of a file which has left the lake is empty.
+#[derive(Default)]
+struct Entry {
     /// What was taken out, with a space around each.
     numbers: Vec<u8>,
+    /// For each row of attempts, or each attempt's neighbouring steps.
+    keys: Vec<u64>,
+    scripts: Vec<u32>,
 }
 
 #[derive(Default)]
 pub(crate) struct Index {
     templates: Texts,
     traits: Texts,
-    shapes: Vec<Shape>,
-    shape_numbers: HashMap<Shape, u32>,
-    /// For each shape: a row group, and how many of its steps have it.
+    shapes: Numbered<Shape>,
+    /// For each shape: a row group, and how many of its rows have it.
     counts: Vec<Vec<(u32, u32)>>,
-    /// For each row group. Those of a file that has left the lake are empty.
-    numbers: Vec<Box<[u8]>>,
+    /// Each is a set of shapes.
+    scripts: Numbered<Vec<u32>>,
+    entries: Vec<Entry>,
     /// Each file, and the place of its first row group.
     files: HashMap<usize, (Arc<DataFile>, std::ops::Range<usize>)>,
     listed_bytes: usize,
     pruned_at: u64,
+}
+
+/// What the index tells of one sieve's text and traits.
+pub(super) struct Matches<'a> {
+    index: &'a Index,
+    /// For each row group that need not be read: its entry, and how many of its rows match.
+    pub(super) groups: Vec<Option<(usize, usize)>>,
+    /// For each shape: whether it has the traits, and whether also the text.
+    shapes: Vec<(bool, bool)>,
 }
 
 fn is_hex(word: &[u8]) -> bool {
@@ -92,13 +139,16 @@ fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 impl Summary {
     fn of(fetched: FetchedGroup) -> Result<Self, Problem> {
-        let rows: RecordBatch = Rows::Stored(fetched).read(&[&STEP_TEXT[..], &TRAITS].concat(), None)?;
-        let (mut summary, mut numbers) =
-            (Self { numbers: vec![b' '], ..Self::default() }, HashSet::<Box<[u8]>>::default());
+        let kind = fetched.group().file.file.kind;
+        let [texts, traits] = self::columns(kind);
+        let (stored, mut summary, mut numbers) =
+            (Rows::Stored(fetched), Self::default(), HashSet::<Box<[u8]>>::default());
+        let rows: RecordBatch = stored.read(&[texts, traits].concat(), None)?;
+        summary.entry.numbers.push(b' ');
         let (mut folded, mut template, mut columns) = (String::new(), Vec::new(), Vec::new());
         for (place, column) in rows.columns().iter().enumerate() {
             let number = |text: Option<&str>| {
-                if place >= STEP_TEXT.len() {
+                if place >= texts.len() {
                     return summary.traits.number(text.unwrap_or_default().as_bytes());
                 }
                 folded.clear();
@@ -107,16 +157,29 @@ impl Summary {
                 for word in words(folded.as_bytes()) {
                     template.extend_from_slice(if is_number(word) { &[HOLE] } else { word });
                     if is_number(word) && !numbers.contains(word) && numbers.insert(word.into()) {
-                        summary.numbers.extend(word.iter().chain(b" "));
+                        summary.entry.numbers.extend(word.iter().chain(b" "));
                     }
                 }
                 summary.templates.number(&template)
             };
             columns.push(decoded(column, &Vec::from_iter(entries(column).iter().map(number))));
         }
-        (0..rows.num_rows()).for_each(|row| {
-            *summary.shapes.entry(std::array::from_fn(|column| columns[column][row])).or_default() += 1
-        });
+        let (keys, mut script) = (key_hashes(&stored.read(&ATTEMPT_KEY, None)?), Vec::new());
+        for (row, key) in keys.iter().enumerate() {
+            let shape = summary
+                .shapes
+                .number(&std::array::from_fn(|column| columns.get(column).map_or(0, |column| column[row])));
+            summary.counts.resize(summary.shapes.items.len(), 0);
+            summary.counts[shape as usize] += 1;
+            script.push(shape);
+            if kind == Kind::Attempt || keys.get(row + 1) != Some(key) {
+                script.sort_unstable();
+                script.dedup();
+                summary.entry.keys.push(*key);
+                summary.entry.scripts.push(summary.scripts.number(&script));
+                script.clear();
+            }
+        }
         Ok(summary)
     }
 }
@@ -162,7 +225,7 @@ impl Index {
     fn bytes(&self) -> usize {
         2 * self.templates.letters.len()
             + 48 * self.templates.bounds.len()
-            + 128 * self.shapes.len()
+            + 160 * self.shapes.items.len()
             + self.listed_bytes
     }
 
@@ -178,12 +241,12 @@ impl Index {
         while self.bytes() < MAX_BYTES
             && let Some((group, summary)) = summaries.try_next().await?
         {
-            self.add(summary);
+            self.add(summary, columns(group.file.file.kind)[0].len());
             // Only a whole file counts, since the work can be dropped at any point.
             if group.file.groups().count() == group.number + 1 {
                 let file = &group.file.file;
                 self.files
-                    .insert(identity(file), (file.clone(), self.numbers.len() - group.number - 1..self.numbers.len()));
+                    .insert(identity(file), (file.clone(), self.entries.len() - group.number - 1..self.entries.len()));
             }
         }
         Ok(())
@@ -196,43 +259,62 @@ impl Index {
         }
         let live: HashSet<usize> = snapshot.files().map(identity).collect();
         for (_, (_, groups)) in self.files.extract_if(|file, _| !live.contains(file)) {
-            self.numbers[groups].fill(Box::default());
+            self.entries[groups].fill_with(Entry::default);
         }
-        if self.numbers.len() > 4 * self.files.values().map(|(_, groups)| groups.len()).sum::<usize>() {
+        if self.entries.len() > 4 * self.files.values().map(|(_, groups)| groups.len()).sum::<usize>() {
             *self = Self::default();
         }
     }
 
-    fn add(&mut self, summary: Summary) {
+    fn add(&mut self, summary: Summary, searched_columns: usize) {
         let templates: Vec<u32> = summary.templates.iter().map(|template| self.templates.number(template)).collect();
         let traits: Vec<u32> = summary.traits.iter().map(|text| self.traits.number(text)).collect();
-        self.listed_bytes += 12 * summary.shapes.len() + summary.numbers.len();
-        for (own, count) in summary.shapes {
+        let mut shapes = Vec::new();
+        for (own, count) in summary.shapes.items.iter().zip(summary.counts) {
             let shape = std::array::from_fn(
-                |column| if column < STEP_TEXT.len() { &templates } else { &traits }[own[column] as usize],
+                |column| if column < searched_columns { &templates } else { &traits }[own[column] as usize],
             );
-            let number = *self.shape_numbers.entry(shape).or_insert_with(|| {
-                self.shapes.push(shape);
-                self.counts.push(Vec::new());
-                self.shapes.len() as u32 - 1
-            });
-            self.counts[number as usize].push((self.numbers.len() as u32, count));
+            let number = self.shapes.number(&shape);
+            self.counts.resize_with(self.shapes.items.len(), Vec::new);
+            self.counts[number as usize].push((self.entries.len() as u32, count));
+            shapes.push(number);
         }
-        self.numbers.push(summary.numbers.into());
+        let (mut entry, mut scripts, known_scripts) = (summary.entry, Vec::new(), self.scripts.items.len());
+        for mut script in summary.scripts.items {
+            script.iter_mut().for_each(|shape| *shape = shapes[*shape as usize]);
+            script.sort_unstable();
+            scripts.push(self.scripts.number(&script));
+        }
+        entry.scripts.iter_mut().for_each(|script| *script = scripts[*script as usize]);
+        entry.numbers.shrink_to_fit();
+        entry.keys.shrink_to_fit();
+        entry.scripts.shrink_to_fit();
+        self.listed_bytes += 12 * (shapes.len() + entry.keys.len()) + entry.numbers.len();
+        self.listed_bytes +=
+            self.scripts.items[known_scripts..].iter().map(|script| 80 + 8 * script.len()).sum::<usize>();
+        self.entries.push(entry);
     }
 
-    /// For each row group, how many of its steps hold the sieve's text and have its traits. `None` when it must be read.
-    pub(super) fn count(&self, groups: &[RowGroup], sieve: &Sieve, needle: &Needle) -> Vec<Option<usize>> {
+    /// For the rows that hold `needle` in one of the `searched` columns, and have the sieve's traits.
+    pub(super) fn find(
+        &self,
+        kind: Kind,
+        groups: &[RowGroup],
+        sieve: &Sieve,
+        needle: &Needle,
+        searched: &[&str],
+    ) -> Matches<'_> {
         // Bit 0 is a match whatever the numbers are, and each further bit a fit.
         let (fits, mut matches) = (fits(needle.folded()), vec![0_u8; self.templates.bounds.len() - 1]);
         let place = |group: &RowGroup| Some(self.files.get(&identity(&group.file.file))?.1.start + group.number);
         let possible = |place: usize| {
-            let is_possible = |fit: &Fit| fit.numbers.iter().all(|number| number.is_in_folded(&self.numbers[place]));
+            let is_possible =
+                |fit: &Fit| fit.numbers.iter().all(|number| number.is_in_folded(&self.entries[place].numbers));
             fits.iter().zip(1..).filter(|(fit, _)| is_possible(fit)).map(|(_, bit)| 1 << bit).sum::<u8>()
         };
         let places: Vec<Option<(usize, u8)>> =
             groups.iter().map(|group| place(group).map(|place| (place, possible(place)))).collect();
-        // Counting the steps of a fit costs more than reading one or two row groups.
+        // Counting the rows of a fit costs more than reading one or two row groups.
         let has_many_fits = places.iter().flatten().filter(|(_, fits)| *fits != 0).count() > 2;
         for (pattern, bit) in
             [needle].into_iter().chain(fits.iter().filter(|_| has_many_fits).map(|fit| &fit.pattern)).zip(0..)
@@ -244,27 +326,61 @@ impl Index {
                 |template| matches[template] |= 1 << bit,
             );
         }
-        let takes = TRAITS.map(|column| {
-            let tests = || sieve.tests.iter().filter(move |(own, _)| *own == column);
+        let [texts, traits] = columns(kind);
+        let searched = Vec::from_iter((0..texts.len()).filter(|column| searched.contains(&texts[*column])));
+        let takes = Vec::from_iter(traits.iter().map(|column| {
+            let tests = || sieve.tests.iter().filter(move |(own, _)| own == column);
             Vec::from_iter(
                 self.traits.iter().map(|text| tests().all(|(_, test)| test.takes(&String::from_utf8_lossy(text)))),
             )
-        });
-        let mut found = vec![(0, if has_many_fits { 0 } else { u8::MAX }); self.numbers.len()];
-        let shapes = if matches.iter().any(|bits| *bits != 0) { &self.shapes[..] } else { &[] };
-        for (shape, counts) in shapes.iter().zip(&self.counts) {
-            let (templates, traits) = shape.split_at(STEP_TEXT.len());
-            let bits = templates.iter().fold(0, |bits, template| bits | matches[*template as usize]);
-            if bits != 0 && takes.iter().zip(traits).all(|(takes, own)| takes[*own as usize]) {
-                for (group, count) in counts {
-                    let (certain, fits) = &mut found[*group as usize];
-                    if bits & 1 == 1 { *certain += *count as usize } else { *fits |= bits }
-                }
+        }));
+        let mut found = vec![(0, if has_many_fits { 0 } else { u8::MAX }); self.entries.len()];
+        let mut shapes = vec![(false, false); self.shapes.items.len()];
+        let may_match = matches.iter().any(|bits| *bits != 0) || !sieve.found_elsewhere.is_empty();
+        for (number, shape) in self.shapes.items.iter().enumerate().take_while(|_| may_match) {
+            let bits = searched.iter().fold(0, |bits, column| bits | matches[shape[*column] as usize]);
+            let has_traits = takes.iter().zip(&shape[texts.len()..]).all(|(takes, own)| takes[*own as usize]);
+            shapes[number] = (has_traits, has_traits && bits & 1 == 1);
+            for (group, count) in self.counts[number].iter().take_while(|_| has_traits && bits != 0) {
+                let (certain, fits) = &mut found[*group as usize];
+                if bits & 1 == 1 { *certain += *count as usize } else { *fits |= bits }
             }
         }
-        places
-            .into_iter()
-            .map(|place| place.and_then(|(place, possible)| (found[place].1 & possible == 0).then_some(found[place].0)))
+        let group =
+            |(place, possible): (usize, u8)| (found[place].1 & possible == 0).then_some((place, found[place].0));
+        Matches { index: self, groups: places.into_iter().map(|place| place.and_then(group)).collect(), shapes }
+    }
+}
+
+impl Matches<'_> {
+    /// For each script, whether `takes` takes one of its shapes.
+    fn scripts(&self, takes: impl Fn((bool, bool)) -> bool) -> Vec<bool> {
+        self.index
+            .scripts
+            .items
+            .iter()
+            .map(|script| script.iter().any(|shape| takes(self.shapes[*shape as usize])))
             .collect()
+    }
+
+    /// Adds the attempts that have a matching step in these entries.
+    pub(super) fn add_keys(&self, entries: &[usize], keys: &mut Keys) {
+        let (scripts, mut all) = (self.scripts(|(_, matches)| matches), Vec::new());
+        entries.iter().for_each(|entry| all.extend(self.index.entries[*entry].keys_with(&scripts)));
+        keys.extend(all);
+    }
+
+    /// Counts the attempts too that have the traits and are among `keys`.
+    pub(super) fn also(&mut self, keys: &Keys) {
+        let scripts = self.scripts(|(has_traits, matches)| has_traits && !matches);
+        for (entry, count) in self.groups.iter_mut().flatten() {
+            *count += self.index.entries[*entry].keys_with(&scripts).filter(|key| keys.contains(key)).count();
+        }
+    }
+}
+
+impl Entry {
+    fn keys_with(&self, scripts: &[bool]) -> impl Iterator<Item = u64> {
+        self.keys.iter().zip(&self.scripts).filter(|(_, script)| scripts[**script as usize]).map(|(key, _)| *key)
     }
 }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt, stream};
 use testlake_lake::{Kind, RowGroup};
 use testlake_proto::{Filter, Needle, Page, Problem, Scope, Search, TextTest};
+use tokio::sync::RwLock;
 
 use crate::conditions::ATTEMPT_KEY;
 use crate::engine::Session;
@@ -16,7 +17,7 @@ use crate::evidence::{self, STEP_COLUMNS};
 use crate::page::{self, Item, Window};
 use crate::questions::ATTEMPT_COLUMNS;
 use crate::scan::{Keys, Rows, Sieve, each_group, key_hashes};
-pub(crate) use index::Index;
+use index::{Index, Matches};
 
 const ATTEMPT_TEXT: [&str; 8] = ["test_name", "suite", "story", "condition", "error", "stack", "stdout", "stderr"];
 const STEP_TEXT: [&str; 5] = ["label", "locator", "value", "url", "error"];
@@ -26,6 +27,12 @@ const STEP_PLACE: [&str; 11] =
 const CONCURRENT_READS: usize = 16;
 /// So few are read sooner than an index is made.
 const UNINDEXED_GROUPS: usize = 2;
+
+#[derive(Default)]
+pub(crate) struct Indexes {
+    steps: RwLock<Index>,
+    attempts: RwLock<Index>,
+}
 
 pub(crate) async fn search(
     session: &Session,
@@ -98,8 +105,15 @@ pub(crate) async fn with_steps(session: &Session, filter: &Filter) -> Result<Vec
 }
 
 async fn add_keys(session: &Session, kind: Kind, sieve: &Sieve, keys: &mut Keys) -> Result<(), Problem> {
-    let groups =
-        counted(session, kind, sieve).await?.into_iter().filter(|(_, count)| *count != Some(0)).map(|(group, _)| group);
+    let mut groups = session.groups(kind, sieve).await?;
+    let from_index = |matches: Matches<'_>| {
+        let known = matches.groups.iter().flatten().filter(|(_, count)| *count > 0);
+        matches.add_keys(&Vec::from_iter(known.map(|(entry, _)| *entry)), keys);
+        matches.groups
+    };
+    if let Some(known) = ask_index(session, kind, &groups, sieve, from_index).await? {
+        groups = groups.into_iter().zip(known).filter(|(_, known)| known.is_none()).map(|(group, _)| group).collect();
+    }
     let sieve = Arc::new(sieve.clone());
     let hashes = move |fetched| {
         let (rows, mut hashes) = (Rows::Stored(fetched), Vec::new());
@@ -111,7 +125,7 @@ async fn add_keys(session: &Session, kind: Kind, sieve: &Sieve, keys: &mut Keys)
         }
         Ok(hashes)
     };
-    each_group(groups.collect(), hashes)
+    each_group(groups, hashes)
         .try_for_each(|hashes| {
             keys.extend(hashes);
             std::future::ready(Ok(()))
@@ -122,30 +136,59 @@ async fn add_keys(session: &Session, kind: Kind, sieve: &Sieve, keys: &mut Keys)
 /// The row groups that may have such rows, each with their number where the footer or the index tells it.
 async fn counted(session: &Session, kind: Kind, sieve: &Sieve) -> Result<Vec<(RowGroup, Option<usize>)>, Problem> {
     let groups = session.groups(kind, sieve).await?;
-    let index = session.queries.index.as_ref().filter(|_| kind == Kind::Step && groups.len() > UNINDEXED_GROUPS);
-    let counts: Vec<Option<usize>> = match (&sieve.text, index) {
-        (None, _) => groups.iter().map(|group| sieve.takes_all_but(group, &[]).then(|| group.rows())).collect(),
-        (Some(_), None) => vec![None; groups.len()],
-        (Some((needle, _)), Some(index)) => {
-            let mut known = index.read().await;
-            if groups.iter().any(|group| known.lacks(&group.file)) {
-                drop(known);
-                let (mut growing, mut files) =
-                    (index.write().await, Vec::from_iter(groups.iter().map(|group| group.file.clone())));
-                files.dedup_by(|one, next| Arc::ptr_eq(one, next));
-                growing.catch_up(&session.snapshot, files).await?;
-                known = growing.downgrade();
-            }
-            let is_exact = |count: &usize, group: &RowGroup| *count == 0 || sieve.takes_all_but(group, &index::TRAITS);
-            known
-                .count(&groups, sieve, needle)
-                .into_iter()
-                .zip(&groups)
-                .map(|(count, group)| count.filter(|count| is_exact(count, group)))
-                .collect()
-        }
+    let counts: Vec<Option<usize>> = match ask_index(session, kind, &groups, sieve, |matches| matches.groups).await? {
+        Some(known) => known.into_iter().map(|known| known.map(|(_, count)| count)).collect(),
+        None => groups
+            .iter()
+            .map(|group| (sieve.text.is_none() && sieve.takes_all_but(group, &[])).then(|| group.rows()))
+            .collect(),
     };
     Ok(groups.into_iter().zip(counts).collect())
+}
+
+/// `None` where no index can tell anything.
+async fn ask_index<T>(
+    session: &Session,
+    kind: Kind,
+    groups: &[RowGroup],
+    sieve: &Sieve,
+    work: impl FnOnce(Matches<'_>) -> T,
+) -> Result<Option<T>, Problem> {
+    let index = match (&session.queries.indexes, kind) {
+        (Some(indexes), Kind::Step) if groups.len() > UNINDEXED_GROUPS => &indexes.steps,
+        (Some(indexes), Kind::Attempt) if groups.len() > UNINDEXED_GROUPS => &indexes.attempts,
+        _ => return Ok(None),
+    };
+    let mut settled = index::columns(kind)[1].to_vec();
+    let by_url = sieve
+        .tests
+        .iter()
+        .find_map(|test| if let ("url", TextTest::Holds(needle)) = test { Some(needle) } else { None });
+    let (needle, searched): (&Needle, &[&str]) = match (&sieve.text, by_url) {
+        (Some((needle, columns)), _) => (needle, columns),
+        (None, Some(needle)) => {
+            settled.push("url");
+            (needle, &["url"])
+        }
+        (None, None) => return Ok(None),
+    };
+    let mut known = index.read().await;
+    if groups.iter().any(|group| known.lacks(&group.file)) {
+        drop(known);
+        let (mut growing, mut files) =
+            (index.write().await, Vec::from_iter(groups.iter().map(|group| group.file.clone())));
+        files.dedup_by(|one, next| Arc::ptr_eq(one, next));
+        growing.catch_up(&session.snapshot, files).await?;
+        known = growing.downgrade();
+    }
+    let mut matches = known.find(kind, groups, sieve, needle, searched);
+    if !sieve.found_elsewhere.is_empty() {
+        matches.also(&sieve.found_elsewhere);
+    }
+    for (known, group) in matches.groups.iter_mut().zip(groups) {
+        known.take_if(|(_, count)| *count > 0 && !sieve.takes_all_but(group, &settled));
+    }
+    Ok(Some(work(matches)))
 }
 
 /// The digests of the text captures that hold it and are too large to be in their rows.

@@ -3,15 +3,13 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::array::{AsArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::{SortColumn, SortOptions, cast, concat_batches, lexsort_to_indices, take_record_batch};
-use arrow::datatypes::{DataType, TimestampMicrosecondType};
+use arrow::datatypes::TimestampMicrosecondType;
 use futures::TryStreamExt;
 use testlake_lake::RowGroup;
 use testlake_proto::{Page, Problem};
 
-use crate::engine::internal;
 use crate::page::{self, Window};
 use crate::scan::{Rows, Sieve, each_group, in_parallel};
 
@@ -54,13 +52,7 @@ impl Hits {
     fn since(&self, time: i64, columns: &[&str]) -> Result<RecordBatch, Problem> {
         let mut wanted = vec![false; self.chosen.len()];
         self.chosen.set_indices().zip(&self.times).for_each(|(row, own)| wanted[row] = *own >= time);
-        let rows = self.rows.read(columns, Some(&wanted.into()))?;
-        let plain = |column: &ArrayRef| {
-            if column.as_any_dictionary_opt().is_some() { cast(column, &DataType::Utf8) } else { Ok(column.clone()) }
-        };
-        let plain: Vec<ArrayRef> = rows.columns().iter().map(plain).collect::<Result<_, _>>().map_err(internal)?;
-        RecordBatch::try_from_iter_with_nullable(columns.iter().zip(plain).map(|(name, column)| (name, column, true)))
-            .map_err(internal)
+        self.rows.read(columns, Some(&wanted.into()))
     }
 }
 
@@ -89,7 +81,7 @@ pub(super) async fn page(
     let total =
         hits.iter().map(|hits| hits.times.len()).chain(counted.iter().filter_map(|(_, count)| *count)).sum::<usize>();
     if total.min(wanted) > MAX_ROWS {
-        return Err(page::too_large());
+        return Err(page::too_large(page::MAX_ANSWER_BYTES));
     }
 
     counted.retain(|(_, count)| *count != Some(0));
@@ -118,19 +110,8 @@ pub(super) async fn page(
     });
     let batches: Vec<RecordBatch> = in_parallel(reads.collect(), GROUPS_AT_ONCE).try_collect().await?;
     let mut page = Page { columns: names.iter().map(|name| (*name).into()).collect(), total, ..Page::default() };
-    if let Some(first) = batches.first() {
-        let rows = concat_batches(first.schema_ref(), &batches).map_err(|_| page::too_large())?;
-        let key = |(name, descending): (&str, bool)| {
-            Some(SortColumn {
-                values: rows.column_by_name(name)?.clone(),
-                options: Some(SortOptions { descending, nulls_first: descending }),
-            })
-        };
-        let order =
-            lexsort_to_indices(&Vec::from_iter(ORDER.into_iter().filter_map(key)), Some(wanted)).map_err(internal)?;
-        let start = window.skip.min(order.len());
-        page.items =
-            page::as_json(&take_record_batch(&rows, &order.slice(start, order.len() - start)).map_err(internal)?)?;
+    if let Some(rows) = window.sorted(&batches, &ORDER)? {
+        page.items = page::as_json(&rows)?;
     }
     Ok(window.with_next(page))
 }

@@ -19,6 +19,9 @@ static DETECTORS: LazyLock<BuiltInRegistry> = LazyLock::new(|| {
 /// Every token has such a run, so the library is spared most text.
 const MIN_RUN: usize = 20;
 const NEAR_BYTES: usize = 48;
+/// As `testlake token` makes them.
+static OWN_TOKEN: LazyLock<Regex> = LazyLock::new(|| pattern("tlk_[0-9a-f]{64}"));
+const OWN_TOKEN_LENGTH: usize = 68;
 /// A key that output cut short has no END line, so its body is matched and not its end.
 static PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
@@ -31,6 +34,10 @@ static PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
 pub(super) fn find(text: &str, hits: &Hits, spans: &mut Vec<Span>) {
     let (mut scanned, mut keywords) = (0, hits.keywords.iter().peekable());
     for run in hits.runs.iter().filter(|run| run.len() >= MIN_RUN) {
+        if run.len() >= OWN_TOKEN_LENGTH {
+            let own = OWN_TOKEN.find_iter(&text[run.clone()]);
+            spans.extend(own.map(|token| Span::new(run.start + token.start()..run.start + token.end(), Kind::Token)));
+        }
         while keywords.next_if(|keyword| **keyword + NEAR_BYTES < run.start).is_some() {}
         let is_announced =
             keywords.peek().is_some_and(|keyword| **keyword < run.start && !text[**keyword..run.start].contains('\n'));

@@ -1,0 +1,110 @@
+//! Adding attempts to a ledger and taking them out, a file's worth at a time.
+
+use std::ops::Range;
+
+use foldhash::HashSet;
+
+use super::Ledger;
+use crate::{Annotations, Attempt, Cataloguer, FailedStep, Id, Origin, Text};
+
+/// What is added together, and taken out together.
+#[derive(Default)]
+pub struct Part {
+    pub attempts: Vec<Attempt>,
+    pub failed_steps: Vec<FailedStep>,
+    /// As JSON.
+    pub environments: Vec<(Id<Origin>, Text)>,
+}
+
+/// A part whose attempts are in the one list of all.
+pub(super) struct Held {
+    attempts: usize,
+    pub(super) failed_steps: Vec<FailedStep>,
+    pub(super) environments: Vec<(Id<Origin>, Text)>,
+}
+
+/// Run, package and project.
+pub(super) type RunKey = [Text; 3];
+
+/// What has happened since the ledger was last arranged.
+#[derive(Default)]
+pub(super) struct Changes {
+    /// So many attempts are where they were.
+    pub(super) settled: usize,
+    pub(super) runs: HashSet<RunKey>,
+    /// A subject got its first attempt or lost its last, or the aliases may have changed.
+    pub(super) of_cases: bool,
+}
+
+impl Origin {
+    pub(super) fn run_key(&self) -> RunKey {
+        [self.run_id, self.package, self.project]
+    }
+}
+
+impl FailedStep {
+    pub(super) fn run_key(&self) -> RunKey {
+        let [project, package, run_id, ..] = self.attempt.place;
+        [run_id, package, project]
+    }
+}
+
+/// After any of these, the ledger must be [arranged](Ledger::arrange) before it is asked.
+impl Ledger {
+    pub fn cataloguer(&mut self) -> &mut Cataloguer {
+        &mut self.catalogue
+    }
+
+    pub fn reserve(&mut self, attempts: usize) {
+        self.attempts.reserve(attempts);
+    }
+
+    pub fn annotate(&mut self, annotations: Vec<Annotations>) {
+        self.annotations = annotations;
+        self.changes().of_cases = true;
+    }
+
+    pub fn add(&mut self, Part { attempts, failed_steps, environments }: Part) {
+        self.changes().runs.extend(failed_steps.iter().map(FailedStep::run_key));
+        self.parts.push(Held { attempts: attempts.len(), failed_steps, environments });
+        self.attempts.extend(&attempts);
+        self.recount(self.attempts.len() - attempts.len()..self.attempts.len(), 1);
+    }
+
+    /// `stays` has an answer for each part, in the order that they were added.
+    pub fn retain(&mut self, stays: &[bool]) {
+        let (mut read, mut kept) = (0, 0);
+        for (part, stays) in std::mem::take(&mut self.parts).into_iter().zip(stays) {
+            let attempts = read..read + part.attempts;
+            read = attempts.end;
+            if *stays {
+                if kept < attempts.start {
+                    self.attempts.copy_within(attempts, kept);
+                }
+                kept += part.attempts;
+                self.parts.push(part);
+            } else {
+                let changes = self.changes();
+                changes.runs.extend(part.failed_steps.iter().map(FailedStep::run_key));
+                changes.settled = changes.settled.min(if attempts.is_empty() { usize::MAX } else { kept });
+                self.recount(attempts, -1);
+            }
+        }
+        self.attempts.truncate(kept);
+    }
+
+    fn changes(&mut self) -> &mut Changes {
+        self.changes.get_or_insert_with(|| Changes { settled: self.attempts.len(), ..Changes::default() })
+    }
+
+    fn recount(&mut self, attempts: Range<usize>, change: isize) {
+        self.attempts_of_subject.resize(self.catalogue.subjects.len(), 0);
+        let mut has_crossed_zero = false;
+        for attempt in &self.attempts[attempts] {
+            let count = &mut self.attempts_of_subject[attempt.subject.index()];
+            let before = std::mem::replace(count, count.saturating_add_signed(change));
+            has_crossed_zero |= before == 0 || *count == 0;
+        }
+        self.changes().of_cases |= has_crossed_zero;
+    }
+}

@@ -1,0 +1,278 @@
+//! The operator that reads row groups for SQL, through the lake's own reader.
+//!
+//! Its input is a list of what to read. Ballista shares out such a list among its tasks, and would not know how to
+//! share out a leaf of ours.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, StringArray, UInt64Array};
+use arrow::compute::{FilterBuilder, and};
+use arrow::datatypes::{SchemaRef, UInt64Type};
+use datafusion::common::stats::Precision;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Result, Statistics};
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
+};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+use testlake_lake::{DataFile, Kind, Lake, OpenFile, RowGroup};
+use testlake_proto::{Problem, Projects};
+
+use super::grouping::Grouping;
+use super::term::{Term, uncoded};
+use super::{Columns, table};
+use crate::engine::{Session, external, internal};
+use crate::scan::stretches;
+
+/// Requests to the store that one partition has under way.
+const READ_AHEAD: usize = 4;
+
+/// What a scan reads, in a form that another process can be given.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(super) struct Subject {
+    kind: String,
+    projects: Projects,
+    projection: Vec<usize>,
+    /// Before the filters.
+    pub(super) rows: usize,
+}
+
+/// Where its rows come from, in this process.
+pub(super) struct Source {
+    /// A scheduler has none.
+    pub(super) lake: Option<Lake>,
+    /// By their entries in the log.
+    pub(super) opened: HashMap<String, Arc<OpenFile>>,
+    pub(super) columns: Columns,
+}
+
+#[derive(Clone)]
+pub(super) struct Scan {
+    pub(super) subject: Subject,
+    pub(super) filters: Vec<Term>,
+    source: Arc<Source>,
+    /// With it, the scan gives partial aggregates in place of rows.
+    grouping: Option<Arc<Grouping>>,
+    list: Arc<dyn ExecutionPlan>,
+    properties: Arc<PlanProperties>,
+    table_width: usize,
+}
+
+/// The rows of one row group that passed, with text as dictionaries.
+pub(super) struct Passed {
+    pub(super) columns: Vec<Option<ArrayRef>>,
+    pub(super) rows: usize,
+}
+
+impl Subject {
+    pub(super) fn table(&self) -> Result<SchemaRef> {
+        Kind::from_name(&self.kind).map(table::schema).ok_or_else(|| external(internal("the kind of rows is unknown")))
+    }
+}
+
+fn properties(schema: SchemaRef, list: &Arc<dyn ExecutionPlan>) -> Arc<PlanProperties> {
+    let partitions = Partitioning::UnknownPartitioning(list.properties().partitioning.partition_count());
+    PlanProperties::new(EquivalenceProperties::new(schema), partitions, EmissionType::Incremental, Boundedness::Bounded)
+        .into()
+}
+
+impl Scan {
+    pub(super) fn plan(
+        session: &Session,
+        kind: Kind,
+        groups: Vec<RowGroup>,
+        projection: Vec<usize>,
+        filters: Vec<Arc<dyn PhysicalExpr>>,
+        partitions: usize,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let (mut opened, mut tasks) = (HashMap::new(), Vec::new());
+        for stretch in stretches(&groups) {
+            let entry = stretch[0].file.file.entry().map_err(|error| external(error.into()))?;
+            opened.insert(entry.clone(), stretch[0].file.clone());
+            tasks.push((entry, stretch[0].number as u64, stretch.len() as u64));
+        }
+        let partitions = partitions.min(tasks.len()).max(1);
+        let list = |partition: usize| {
+            let own = || tasks.iter().skip(partition).step_by(partitions);
+            RecordBatch::try_from_iter([
+                ("file", Arc::new(StringArray::from_iter_values(own().map(|task| &task.0))) as ArrayRef),
+                ("first_group", Arc::new(UInt64Array::from_iter_values(own().map(|task| task.1)))),
+                ("groups", Arc::new(UInt64Array::from_iter_values(own().map(|task| task.2)))),
+            ])
+            .map(|list| vec![list])
+        };
+        let lists: Vec<Vec<RecordBatch>> = (0..partitions).map(list).collect::<Result<_, _>>()?;
+        let list = MemorySourceConfig::try_new_exec(&lists, lists[0][0].schema(), None)?;
+        let (shared, rows) = (&session.queries, groups.iter().map(RowGroup::rows).sum());
+        let subject = Subject { kind: kind.name().into(), projects: shared.projects.clone(), projection, rows };
+        Self::of(
+            subject,
+            filters,
+            Source { lake: Some(shared.lake.clone()), opened, columns: shared.columns.clone() },
+            list,
+        )
+    }
+
+    pub(super) fn of(
+        subject: Subject,
+        filters: Vec<Arc<dyn PhysicalExpr>>,
+        source: Source,
+        list: Arc<dyn ExecutionPlan>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let table = subject.table()?;
+        let properties = properties(table.project(&subject.projection)?.into(), &list);
+        let filters = filters.into_iter().map(|filter| Term::new(filter, &table)).collect();
+        Ok(Arc::new(Self {
+            subject,
+            filters,
+            source: source.into(),
+            grouping: None,
+            list,
+            properties,
+            table_width: table.fields().len(),
+        }))
+    }
+
+    pub(super) fn grouped(&self, grouping: Grouping) -> Option<Self> {
+        let properties = properties(grouping.schema.clone(), &self.list);
+        self.grouping.is_none().then(|| Self { grouping: Some(grouping.into()), properties, ..self.clone() })
+    }
+
+    async fn read(self: Arc<Self>, entry: String, first: usize, count: usize) -> Result<Vec<Passed>> {
+        // Nothing else here yields when all is in the cache.
+        tokio::task::coop::consume_budget().await;
+        let file = self.open(&entry).await.map_err(external)?;
+        let groups = Vec::from_iter((first..first + count).map(|number| RowGroup { file: file.clone(), number }));
+        let (mut stretch, mut passed) = (self.source.columns.stretch(groups), Vec::new());
+        'groups: for number in 0..count {
+            let (mut columns, rows) = (vec![None; self.table_width], stretch.groups[number].rows());
+            let mut chosen: Option<BooleanArray> = None;
+            for filter in &self.filters {
+                stretch.load(number, &filter.columns, &mut columns).await.map_err(external)?;
+                let passes = filter.of(&columns, rows, chosen.as_ref())?;
+                let passes = arrow::compute::cast(&passes, &arrow::datatypes::DataType::Boolean)?;
+                let passes = chosen
+                    .map_or_else(|| Ok(passes.as_boolean().clone()), |chosen| and(&chosen, passes.as_boolean()))?;
+                if passes.true_count() == 0 {
+                    continue 'groups;
+                }
+                chosen = Some(passes);
+            }
+            stretch.load(number, &self.subject.projection, &mut columns).await.map_err(external)?;
+            let chosen = chosen
+                .filter(|chosen| chosen.true_count() < rows)
+                .map(|chosen| FilterBuilder::new(&chosen).optimize().build());
+            let column = |place: &usize| match (&columns[*place], &chosen) {
+                (Some(column), Some(chosen)) => chosen.filter(column).map(Some),
+                (column, _) => Ok(column.clone()),
+            };
+            let columns = self.subject.projection.iter().map(column).collect::<Result<_, _>>()?;
+            passed.push(Passed { columns, rows: chosen.map_or(rows, |chosen| chosen.count()) });
+        }
+        Ok(passed)
+    }
+
+    async fn open(&self, entry: &str) -> Result<Arc<OpenFile>, Problem> {
+        match (self.source.opened.get(entry), &self.source.lake) {
+            (Some(file), _) => Ok(file.clone()),
+            (None, Some(lake)) => {
+                Ok(lake.open_file(DataFile::from_entry(entry)?.into(), &self.subject.projects).await?)
+            }
+            (None, None) => Err(internal("this process has no lake")),
+        }
+    }
+}
+
+impl fmt::Debug for Scan {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.fmt_as(DisplayFormatType::Default, out)
+    }
+}
+
+impl DisplayAs for Scan {
+    fn fmt_as(&self, _: DisplayFormatType, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let filters = Vec::from_iter(self.filters.iter().map(|filter| filter.expression.to_string())).join(", ");
+        let Subject { kind, rows, .. } = &self.subject;
+        write!(out, "LakeScan: kind={kind}, rows={rows}, filters=[{filters}], grouped={}", self.grouping.is_some())
+    }
+}
+
+impl ExecutionPlan for Scan {
+    fn name(&self) -> &str {
+        "LakeScan"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![&self.list]
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false]
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        // They are of the table, and not of its input.
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+        let list = children.swap_remove(0);
+        Ok(Arc::new(Self { properties: properties(self.schema(), &list), list, ..Arc::unwrap_or_clone(self) }))
+    }
+
+    fn statistics_from_inputs(&self, _: &[Arc<Statistics>], asked: &StatisticsArgs) -> Result<Arc<Statistics>> {
+        let num_rows = match (self.filters.len(), &self.grouping, asked.partition()) {
+            (0, None, None) => Precision::Exact(self.subject.rows),
+            // As DataFusion guesses, a filter keeps a fifth.
+            (filters, ..) => Precision::Inexact(self.subject.rows / 5_usize.pow(filters.min(3) as u32) + 1),
+        };
+        Ok(Statistics { num_rows, ..Statistics::new_unknown(&self.schema()) }.into())
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let (scan, schema) = (Arc::new(self.clone()), self.schema());
+        let reads = move |list: RecordBatch| {
+            let number =
+                |column: usize, row: usize| list.column(column).as_primitive::<UInt64Type>().value(row) as usize;
+            let read = |row| {
+                Ok(scan.clone().read(
+                    list.column(0).as_string::<i32>().value(row).into(),
+                    number(1, row),
+                    number(2, row),
+                ))
+            };
+            stream::iter(Vec::from_iter((0..list.num_rows()).map(read)))
+        };
+        let passed = self.list.execute(partition, context)?.map_ok(reads).try_flatten().try_buffered(READ_AHEAD);
+        let passed = passed.map_ok(|passed| stream::iter(passed).map(Ok)).try_flatten().boxed();
+        let batch = move |passed: Result<Passed>| {
+            let Passed { columns, rows } = passed?;
+            let columns = columns.iter().flatten().map(uncoded).collect::<Result<_>>()?;
+            Ok(RecordBatch::try_new_with_options(
+                schema.clone(),
+                columns,
+                &RecordBatchOptions::new().with_row_count(Some(rows)),
+            )?)
+        };
+        let batches = match &self.grouping {
+            Some(grouping) => grouping.clone().aggregate(passed)?,
+            None => passed.map(batch).boxed(),
+        };
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
+    }
+}

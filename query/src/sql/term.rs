@@ -1,0 +1,90 @@
+//! An expression over a row group's columns. One that reads a single text column is worked out once for each distinct text.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Int32Array, NullArray, RecordBatch, RecordBatchOptions, new_null_array,
+};
+use arrow::compute::{cast, concat, take};
+use arrow::datatypes::{DataType, Field, Int32Type, Schema, SchemaRef};
+use datafusion::common::Result;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr_common::physical_expr::is_volatile;
+
+#[derive(Clone, Debug)]
+pub(super) struct Term {
+    pub(super) expression: Arc<dyn PhysicalExpr>,
+    /// Those that it reads.
+    pub(super) columns: Vec<usize>,
+    /// Any other column is of the type null, and costs nothing.
+    schema: SchemaRef,
+    is_volatile: bool,
+}
+
+/// As SQL sees it.
+pub(super) fn uncoded(column: &ArrayRef) -> Result<ArrayRef> {
+    Ok(if column.as_any_dictionary_opt().is_some() { cast(column, &DataType::Utf8View)? } else { column.clone() })
+}
+
+/// For each row, its place in the dictionary. A null comes after all entries.
+pub(super) fn codes(column: &ArrayRef) -> Int32Array {
+    let column = column.as_dictionary::<Int32Type>();
+    if column.null_count() == 0 {
+        return column.keys().clone();
+    }
+    Int32Array::from_iter_values(column.keys().iter().map(|code| code.unwrap_or(column.values().len() as i32)))
+}
+
+impl Term {
+    pub(super) fn new(expression: Arc<dyn PhysicalExpr>, input: &Schema) -> Self {
+        let columns = Vec::from_iter(collect_columns(&expression).iter().map(|column| column.index()));
+        let field = |(place, field): (usize, &Arc<Field>)| {
+            if columns.contains(&place) { field.clone() } else { Field::new(field.name(), DataType::Null, true).into() }
+        };
+        let schema = Schema::new(Vec::from_iter(input.fields().iter().enumerate().map(field))).into();
+        Self { is_volatile: is_volatile(&expression), expression, columns, schema }
+    }
+
+    /// Only the `chosen` rows can make it fail, and the others' values mean nothing.
+    pub(super) fn of(
+        &self,
+        columns: &[Option<ArrayRef>],
+        rows: usize,
+        chosen: Option<&BooleanArray>,
+    ) -> Result<ArrayRef> {
+        let column = |place: usize| columns[place].as_ref().expect("it was loaded");
+        if let [only] = self.columns[..]
+            && let Some(coded) =
+                column(only).as_any_dictionary_opt().filter(|coded| !self.is_volatile && coded.values().len() < rows)
+            && let Ok(of_entries) = self.of_entries(coded.values(), coded.null_count() > 0)
+        {
+            return Ok(take(&of_entries, &codes(column(only)), None)?);
+        }
+        let batch = self.batch(rows, |place| uncoded(column(place)))?;
+        match (self.expression.evaluate(&batch), chosen) {
+            (Err(_), Some(chosen)) => self.expression.evaluate_selection(&batch, chosen),
+            (values, _) => values,
+        }?
+        .into_array(rows)
+    }
+
+    fn of_entries(&self, entries: &ArrayRef, with_null: bool) -> Result<ArrayRef> {
+        let entries =
+            if with_null { concat(&[entries, &new_null_array(entries.data_type(), 1)])? } else { entries.clone() };
+        let batch = self.batch(entries.len(), |_| Ok(cast(&entries, &DataType::Utf8View)?))?;
+        self.expression.evaluate(&batch)?.into_array(entries.len())
+    }
+
+    fn batch(&self, rows: usize, column: impl Fn(usize) -> Result<ArrayRef>) -> Result<RecordBatch> {
+        let mut columns = vec![Arc::new(NullArray::new(rows)) as ArrayRef; self.schema.fields().len()];
+        for place in &self.columns {
+            columns[*place] = column(*place)?;
+        }
+        Ok(RecordBatch::try_new_with_options(
+            self.schema.clone(),
+            columns,
+            &RecordBatchOptions::new().with_row_count(Some(rows)),
+        )?)
+    }
+}
