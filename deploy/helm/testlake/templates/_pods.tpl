@@ -67,7 +67,7 @@ spec:
             - {name: XDG_CACHE_HOME, value: /tmp/cache}
             - {name: TESTLAKE_LAKE, value: {{ required "set lake to a bucket's URL" $values.lake | quote }}}
             {{- range $name, $value := merge dict $values.env .env }}
-            - {name: {{ $name }}, value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}}
+            - {name: {{ quote $name }}, value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}}
             {{- end }}
           {{- with compact .secrets }}
           envFrom:

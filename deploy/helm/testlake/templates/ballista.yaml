@@ -2,7 +2,7 @@
 {{- $probe := dict "tcpSocket" (dict "port" "grpc") }}
 {{- $shared := dict "root" $ "port" "grpc" "env" dict "mounts" dict "probes" (dict "alive" $probe "ready" $probe) }}
 
-{{- $args := list "cluster" "scheduler" "--listen=0.0.0.0:50050" "--trusted-network" }}
+{{- $args := list "cluster" "scheduler" "--listen=0.0.0.0:50050" "--advertise=$(POD_IP)" "--trusted-network" }}
 {{- $pod := merge (dict "role" "scheduler" "number" 50050 "replicas" 1 "args" $args "secrets" list) $shared .Values.ballista.scheduler }}
 {{- include "testlake.deployment" $pod }}
 ---
