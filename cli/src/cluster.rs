@@ -15,6 +15,9 @@ use crate::signals;
 pub(crate) struct Cluster {
     #[command(subcommand)]
     node: Node,
+    /// The name that the others reach it by [default: that of --listen]
+    #[arg(long, global = true, env = "TESTLAKE_ADVERTISE", value_name = "HOST")]
+    advertise: Option<String>,
     /// Listen beyond loopback. Whoever reaches these ports can read every project
     #[arg(long, global = true, env = "TESTLAKE_TRUSTED_NETWORK")]
     trusted_network: bool,
@@ -37,9 +40,6 @@ enum Node {
         /// Where it takes its tasks
         #[arg(long, env = "TESTLAKE_CONTROL_PORT", default_value_t = 50052, value_name = "PORT")]
         control_port: u16,
-        /// The name that the others reach it by [default: that of --listen]
-        #[arg(long, env = "TESTLAKE_ADVERTISE", value_name = "HOST")]
-        advertise: Option<String>,
         /// For partial results [default: a temporary folder]
         #[arg(long, env = "TESTLAKE_WORK_DIR", value_name = "DIR")]
         work_dir: Option<PathBuf>,
@@ -54,12 +54,13 @@ impl Cluster {
                 Some(resolve(listen).await?).filter(|address| address.ip().is_loopback() || self.trusted_network);
             address.ok_or_else(|| ProblemKind::BadInput.because(refusal))
         };
+        let advertise = self.advertise;
         match self.node {
             Node::Scheduler { listen } => {
                 let address = allowed(&listen).await?;
-                signals::stop_token().run_until_cancelled(run_scheduler(address)).await.unwrap_or(Ok(()))
+                signals::stop_token().run_until_cancelled(run_scheduler(address, advertise)).await.unwrap_or(Ok(()))
             }
-            Node::Executor { scheduler, listen, control_port, advertise, work_dir } => {
+            Node::Executor { scheduler, listen, control_port, work_dir } => {
                 let address = allowed(&listen).await?;
                 Executor { scheduler, address, control_port, advertise, work_dir }.run(place.open_lake().await?).await
             }

@@ -17,7 +17,8 @@ fn run(number: usize, dice: &mut fastrand::Rng) -> Value {
     let mut attempt = |test: usize| {
         let status = ["passed", "failed"][usize::from(dice.usize(..4) == 0)];
         let mut step = |status: &str| json!({"type": (["click", "Fill"][dice.usize(..2)]), "label": text(dice), "url": text(dice), "status": status});
-        json!({"test": {"name": format!("t{test}"), "story": "S1"}, "steps": [step("passed"), step(status)], "result": {"status": status}})
+        let steps = [step("passed"), step(status)];
+        json!({"test": {"name": format!("t{test}"), "story": "S1"}, "steps": steps, "result": {"status": status, "stdout": text(dice)}})
     };
     let attempts = [attempt(0), attempt(1), attempt(2)];
     let started_at = format!("2026-05-0{}T1{}:00:00Z", dice.usize(1..5), dice.usize(..3));
@@ -50,10 +51,16 @@ fn compare(desk: &Desk, server: &Server, dice: &mut fastrand::Rng) {
         assert_eq!(page["total"], expected.len(), "{term:?}{filter}");
         assert_eq!(page["items"], json!(expected[..expected.len().min(7)]), "{term:?}{filter}");
         hits += expected.len();
-        if round % 30 == 0 {
+        if round % 3 == 0 {
+            let flag = format!("--{}={value}", name.replace('_', "-"));
+            let command = ["search", "--limit=7", "--format=json", "-q", &term, &flag];
+            let unindexed: Value =
+                serde_json::from_str(&desk.ok(&command[..command.len() - usize::from(name.is_empty())])).unwrap();
+            assert_eq!(server.json(&format!("/v1/search?limit=7&q={encoded}{filter}")), unindexed, "{term:?}{filter}");
+            let by_url = steps.iter().filter(|step| fold(step["url"].as_str().unwrap()).contains(&fold(&term)));
             assert_eq!(
-                cells(&server.json(&format!("/v1/search?q={encoded}")), ""),
-                desk.list(&["search", "-q", &term], ""),
+                server.json(&format!("/v1/search?scope=steps&domain={encoded}"))["total"],
+                by_url.count(),
                 "{term:?}"
             );
         }

@@ -95,3 +95,28 @@ fn a_run_opens_down_to_its_captures() {
     assert_eq!(desk.ok(&["export", "--format", "native", "--server", &server.url]), desk.everything());
     assert_eq!(server.post("/v1/events", "").send().unwrap().status(), 404);
 }
+
+#[test]
+fn a_player_gets_the_part_of_a_clip_that_it_asks_for() {
+    let capture = serde_json::json!({"kind": "file", "name": "clip.txt", "text": "0123456789"});
+    let attempt = serde_json::json!({"test": {"name": "t"}, "captures": [capture], "result": {"status": "passed"}});
+    let desk = Desk::holding("run.ndjson", serde_json::json!({"run": {"id": "r"}, "attempts": [attempt]}).to_string());
+    let server = desk.listen(&["serve"]);
+    let url = format!("{}/v1/captures/{}", server.url, desk.rows("SELECT digest FROM captures")[0]);
+    for (range, status, content) in
+        [("2-4", 206, "234"), ("7-", 206, "789"), ("8-99", 206, "89"), ("5-2", 200, "0123456789")]
+    {
+        let answer =
+            reqwest::blocking::Client::new().get(&url).header("range", format!("bytes={range}")).send().unwrap();
+        assert_eq!((answer.status().as_u16(), answer.text().unwrap().as_str()), (status, content));
+    }
+}
+
+#[test]
+fn a_token_of_testlake_in_a_log_is_not_stored() {
+    let token = Desk::new().ok(&["token", "create", "ci", "--all-projects"]);
+    let attempt = serde_json::json!({"test": {"name": "t"}, "result": {"status": "failed", "error": format!("curl said {token}")}});
+    let desk = Desk::holding("run.ndjson", serde_json::json!({"run": {"id": "r"}, "attempts": [attempt]}).to_string());
+    says(&desk.everything(), &["curl said"]);
+    assert!(!desk.everything().contains(&token[20..60]));
+}

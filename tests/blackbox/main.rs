@@ -15,5 +15,6 @@ mod questions;
 mod redaction;
 mod runs;
 mod sharing;
+mod sql;
 mod support;
 mod upkeep;

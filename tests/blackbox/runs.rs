@@ -113,3 +113,22 @@ fn a_different_result_under_one_identity_is_kept_and_flagged() {
     let desk = Desk::holding("n.ndjson", lines([signed_in("r"), signed_in("r"), other]));
     assert_eq!(desk.rows("SELECT status, conflict FROM attempts ORDER BY 1"), ["failed|false", "passed|true"]);
 }
+
+#[test]
+fn a_run_tells_failed_tests_from_retried_ones_and_gives_their_steps() {
+    let tried = |name: &str, retry: u32, status: &str| serde_json::json!({"test": {"name": name}, "retry": retry, "steps": [{"label": name}], "result": {"status": status}});
+    let attempts = [
+        tried("healed", 0, "failed"),
+        tried("healed", 1, "passed"),
+        tried("broken", 0, "failed"),
+        tried("broken", 1, "failed"),
+        tried("then skipped", 0, "failed"),
+        tried("then skipped", 1, "skipped"),
+        tried("sound", 0, "passed"),
+    ];
+    let desk = Desk::holding("run.ndjson", serde_json::json!({"run": {"id": "r"}, "attempts": attempts}).to_string());
+    assert_eq!(desk.list(&["runs"], "attempts passed failed skipped failed_tests"), ["7|2|4|1|2"]);
+    let run = desk.listen(&["serve"]).json("/v1/runs/r?steps=true&limit=2&cursor=3");
+    assert_eq!(cells(&run["tests"], "test_name retry"), ["healed|1", "sound|0"]);
+    assert_eq!(run["tests"]["items"][1]["steps"][0]["label"], "sound");
+}

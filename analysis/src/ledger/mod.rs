@@ -2,6 +2,8 @@
 
 mod arrange;
 mod parts;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};

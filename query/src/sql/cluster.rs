@@ -143,8 +143,9 @@ pub(super) async fn if_heavy(
     Ok(Some(Box::pin(RecordBatchStreamAdapter::new(schema, answer))))
 }
 
-pub async fn run_scheduler(address: SocketAddr) -> Result<(), Problem> {
+pub async fn run_scheduler(address: SocketAddr, advertise: Option<String>) -> Result<(), Problem> {
     let config = SchedulerConfig {
+        external_host: advertise.unwrap_or(address.ip().to_string()),
         bind_host: address.ip().to_string(),
         bind_port: address.port(),
         executor_timeout_seconds: SILENT_SECONDS,
@@ -169,6 +170,8 @@ impl Executor {
     /// Until it is told to stop.
     pub async fn run(self, lake: Lake) -> Result<(), Problem> {
         let host = self.address.ip().to_string();
+        let unusable = |cause| ProblemKind::BadInput.because(format!("cannot use --work-dir: {cause}"));
+        self.work_dir.iter().try_for_each(std::fs::create_dir_all).map_err(unusable)?;
         let config = ExecutorProcessConfig {
             external_host: self.advertise.or(Some(host.clone())),
             bind_host: host,
