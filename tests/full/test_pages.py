@@ -13,6 +13,7 @@ from playwright.sync_api import Browser, Page, expect
 from support.batches import Batch, write_native
 from support.browser import open_page, overflows, running_browser, running_demo, violations
 from support.cli import Cli
+from support.polling import poll_until_equal
 from support.server import Server
 from support.stores import folder_lake
 
@@ -76,6 +77,66 @@ def test_a_number_leads_to_the_failures_behind_it(page: Page) -> None:
     number.click()
 
     expect(page.locator("tbody .verdict")).to_have_text(["new"] * count)
+
+
+def test_a_group_shows_its_history_and_a_flake_its_failures(page: Page) -> None:
+    page.goto("/failures")
+    marks = page.get_by_role("row", name="applies a voucher").locator(".strip i")
+    expect(marks).to_have_count(30)
+    expect(marks.last).to_have_attribute("data-status", "failed")
+
+    page.goto("/flaky")
+    row = page.locator("tbody tr").first
+    expect(row).to_contain_text(re.compile(r"%\s+[\d.]+%.[\d.]+%"))
+    expect(row.locator(".strip i")).to_have_count(30)
+    row.get_by_role("link", name=re.compile(r"\d+ of \d+ runs")).click()
+    expect(page.get_by_label("Status")).to_have_value("failed")
+    assert set(page.locator("tbody .status").all_inner_texts()) == {"failed"}
+
+
+def test_runs_tell_failed_from_retried_and_incomplete(
+    browser: Browser, lake_of_its_own: Cli, tmp_path: Path
+) -> None:
+    results = {"red": ["failed"] * 2, "amber": ["failed", "passed"], "green": ["passed"]}
+    batches: list[Batch] = [
+        {
+            "run": {"id": name, "shard": 1, "shards": 2 if name == "cut" else 1},
+            "attempts": [
+                {"test": {"name": "pays"}, "retry": retry, "result": {"status": status}}
+                for retry, status in enumerate(statuses)
+            ],
+        }
+        for name, statuses in {**results, "cut": ["passed"]}.items()
+    ]
+    lake_of_its_own.run("ingest", write_native(tmp_path / "runs.ndjson", batches))
+
+    with open_page(browser, lake_of_its_own.serve().url) as page:
+        page.goto("/")
+        expect(page.locator("section", has_text="has not arrived").locator(".name")).to_have_text(
+            ["cut"]
+        )
+        page.goto("/runs")
+        names, words = (page.locator(part).all_inner_texts() for part in [".name", ".status"])
+        assert dict(zip(names, words, strict=True)) == {
+            "red": "1 failed",
+            "amber": "retried",
+            "green": "passed",
+            "cut": "incomplete",
+        }
+
+
+def test_a_hit_leads_to_its_step_and_facets_say_what_they_count(page: Page) -> None:
+    page.goto("/search?q=fill+the+password")
+    expect(page.locator(".facets")).to_contain_text("of the 50 hits on this page, not of all")
+    page.get_by_role("link", name="Fill the password").first.click()
+    expect(page.locator(".step:target[open] > summary")).to_contain_text("Fill the password")
+
+    page.goto("/search?q=ECONNREFUSED&package=warehouse")
+    total = page.get_by_role("heading", level=1).inner_text().split()[0]
+    expect(page.locator(".facets").get_by_role("link", name="failed")).to_have_text(
+        f"failed {total}"
+    )
+    expect(page.locator(".facets")).not_to_contain_text("on this page")
 
 
 def test_search_marks_the_step_and_exports_what_the_facets_leave(page: Page) -> None:
@@ -143,6 +204,47 @@ def test_an_empty_lake_shows_how_to_get_data_in(browser: Browser, lake_of_its_ow
         assert violations(page) == []
     for path in ["/runs", "/search", "/flaky", "/failures", "/coverage", "/heatmap"]:
         assert server.get(path).status == 200, path
+
+
+def test_a_signed_in_person_records_a_pass_and_signs_out(
+    browser: Browser, lake_of_its_own: Cli
+) -> None:
+    scope = ["--project", "shop", "--access", "read,write"]
+    token = lake_of_its_own.run("token", "create", "ann", *scope).stdout.strip()
+
+    def sign_in(page: Page, token: str) -> None:
+        page.get_by_label("Access token").fill(token)
+        page.get_by_role("button", name="Sign in").click()
+
+    with open_page(browser, lake_of_its_own.serve().url) as page:
+        assert visit(page, "/record?project=shop") == 401
+        sign_in(page, "tlk_wrong")
+        expect(page.get_by_role("alert")).to_be_visible()
+        assert violations(page) == []
+        assert not overflows(page)
+        sign_in(page, token)
+        expect(page.get_by_role("banner")).to_contain_text("ann")
+        assert not overflows(page)
+        page.get_by_label("Run id").fill("by-hand")
+        page.get_by_label("Another case").fill("pays")
+        page.keyboard.press("Enter")
+        page.get_by_label("Pass", exact=True).check()
+
+        other = page.context.new_page()
+        other.goto("/")
+        other.get_by_role("button", name="Sign out").click()
+        expect(other.get_by_label("Access token")).to_be_visible()
+        page.get_by_role("button", name="Publish").click()
+        expect(page.get_by_role("status")).to_contain_text("sign in again in another tab")
+        sign_in(other, token)
+        expect(other.get_by_role("button", name="Sign out")).to_be_visible()
+        page.get_by_role("button", name="Publish").click()
+        expect(page.get_by_role("status")).to_contain_text("Published.")
+
+    stored = "select project, run_id from attempts"
+    poll_until_equal(
+        lambda: lake_of_its_own.sql(stored), [{"project": "shop", "run_id": "by-hand"}]
+    )
 
 
 def test_the_heatmap_draws_a_click_on_the_page_it_left(

@@ -1,9 +1,10 @@
 """The run page, the attempt viewer, the recorder and the reports, in Chromium."""
 
 import base64
+import html
 import io
 import json
-import shutil
+import re
 import struct
 import zipfile
 import zlib
@@ -12,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
+from playwright.sync_api import Browser, Locator, Page, expect
 
-from support.browser import open_page, overflows, violations
+from support.browser import open_page, overflows, running_browser, violations
 from support.cli import Cli
 from support.polling import poll_until_equal
 from support.server import Server
@@ -90,7 +91,7 @@ def voucher(day: int, retry: int, status: str) -> Json:
             document("api_response", {"status": 200, "body": {"discount": -1}}, step=1),
             document("heal", {"originalSelector": "#apply", "healedSelector": "#use"}, step=1),
             document("har", HAR),
-            {"kind": "console", "name": "console.log", "text": "a line of the log\n" * 9000},
+            {"kind": "console", "name": "console.log", "text": "a line of the log\n" * 3},
             {"kind": "video", "name": "clip.webm", "withheld": "over the size limit"},
         ],
         "result": {"status": status, "duration_ms": 3000, "error": error},
@@ -98,14 +99,14 @@ def voucher(day: int, retry: int, status: str) -> Json:
 
 
 def hostile() -> Json:
-    html = f"<html><script>{SCRIPT}</script></html>"
+    markup = f"<html><script>{SCRIPT}</script></html>"
     svg = f'<svg xmlns="http://www.w3.org/2000/svg"><script>{SCRIPT}</script></svg>'
     return {
         "test": {"name": HOSTILE, "suite": HOSTILE, "tags": [HOSTILE]},
         "variant": HOSTILE,
         "steps": [{"label": HOSTILE, "locator": HOSTILE, "attributes": {"element": "[1]"}}] * 2,
         "captures": [
-            {"kind": "file", "name": HOSTILE, "media_type": "text/html", "text": html},
+            {"kind": "file", "name": HOSTILE, "media_type": "text/html", "text": markup},
             {"kind": "screenshot", "name": "a.svg", "media_type": "image/svg+xml", "text": svg},
             document("har", {"log": {"entries": [7, {"time": "x", "request": {"url": [1]}}]}}),
             document("api_response", {"status": HOSTILE, "headers": 3, "body": HOSTILE}),
@@ -135,11 +136,13 @@ def server(cli: Cli) -> Server:
         {"test": {"name": f"case {number:02}"}, "result": {"status": "passed", "duration_ms": 5}}
         for number in range(60)
     ]
+    failures = [{"test": {"name": name}, "result": {"status": "failed"}} for name in "cab"]
     batches = [
         batch("green", 1, [voucher(1, 0, "passed")]),
         batch("red", 2, [voucher(2, 0, "failed"), voucher(2, 1, "passed")]),
         batch("red", 2, untimed, package="search"),
         batch("hostile", 3, [hostile()]),
+        batch(HOSTILE, 4, [*failures, *untimed[:1]], package="search"),
     ]
     (cli.folder / "runs.ndjson").write_text("\n".join(batches))
     (cli.folder / "plan.csv").write_text("story,condition\nPAY-1,TC-01\nPAY-1,TC-02\nPAY-2,TC-03\n")
@@ -152,10 +155,8 @@ def server(cli: Cli) -> Server:
 
 @pytest.fixture(scope="module")
 def browser() -> Iterator[Browser]:
-    with sync_playwright() as playwright:
-        chromium = shutil.which("chromium")
-        with playwright.chromium.launch(executable_path=chromium, args=FAKE_SCREEN) as browser:
-            yield browser
+    with running_browser(*FAKE_SCREEN) as browser:
+        yield browser
 
 
 @pytest.fixture
@@ -194,11 +195,12 @@ def test_a_run_leads_to_its_failing_step(page: Page) -> None:
     for shown in ["<button>", "#apply became #use", '"discount": -1', "header:cookie"]:
         expect(page.locator("#step-1")).to_contain_text(shown)
     expect(page.locator(".network")).to_contain_text("/offers")
+    expect(page.locator(".panel", has_text="console.log")).to_contain_text("a line of the log")
     expect(page.locator(".withheld")).to_contain_text("over the size limit")
     assert PASSWORD not in page.content()
     assert_usable(page)
 
-    page.get_by_role("link", name="retry 1").click()
+    page.locator(".attempts").get_by_role("link", name="retry 1").click()
     expect(page.locator(".attempts [aria-current]")).to_contain_text("passed")
     expect(page.locator("#error")).to_have_count(0)
 
@@ -237,12 +239,88 @@ def test_each_way_to_compare_screenshots(page: Page, server: Server) -> None:
     expect(page.locator(".baseline")).to_contain_text("25.0% of pixels changed")
 
 
-def test_a_long_log_is_paged(page: Page, server: Server) -> None:
+def test_the_history_strip_and_its_keys_lead_to_other_attempts(page: Page, server: Server) -> None:
     page.goto(failure_in(server, "red"))
-    page.locator(".panel", has_text="console.log").get_by_role("link", name="Text").click()
-    page.get_by_role("link", name="Next").click()
-    expect(page.locator(".pager")).to_contain_text("Page 2 of 2")
-    assert_usable(page)
+    marks = page.locator("#history .strip a")
+    assert [mark.get_attribute("data-status") for mark in marks.all()] == [
+        "passed",
+        "flaky",
+        "passed",
+    ]
+    expect(marks.nth(1)).to_have_attribute("aria-current", "true")
+    for key, address in [("]", "/red/.*retry=1"), ("[", "/red/.*retry=0"), ("[", "/green/")]:
+        page.keyboard.press(key)
+        page.wait_for_url(re.compile(address))
+    marks.last.click()
+    expect(page.locator(".attempts [aria-current]")).to_contain_text("retry 1")
+    page.get_by_role("searchbox").press("[")
+    expect(page.get_by_role("searchbox")).to_have_value("[")
+
+
+def test_the_arrows_go_through_a_runs_failures(page: Page) -> None:
+    page.goto("/runs?status=failed&package=search")
+    page.get_by_role("link", name=HOSTILE[:50]).click()
+    expect(page.locator("#failures .name")).to_have_text(["a", "b", "c"])
+    page.locator("#tests").get_by_role("link", name="case 00").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("case 00")
+    for key, name in [("Right", "a"), ("Right", "b"), ("Right", "c"), ("Left", "b")]:
+        page.wait_for_load_state()
+        page.keyboard.press(f"Arrow{key}")
+        expect(page.get_by_role("heading", level=1)).to_have_text(name)
+    expect(page.locator(".pager")).to_contain_text("2 of 3 tests")
+
+    # The run's id is hostile, and the packet is named after it.
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Evidence packet").click()
+    assert re.fullmatch(r"[\w.-]+\.zip", download.value.suggested_filename)
+
+
+def test_a_run_of_100_000_tests_and_a_log_of_50_mb_are_paged(
+    browser: Browser, binary: Path, tmp_path: Path
+) -> None:
+    log = "".join(f"line {number} {'of the log ' * 8}\n" for number in range(500_000))
+    assert len(log) > 50_000_000
+    attempts: list[Json] = [
+        {"test": {"name": f"case {number:05}"}, "result": {"status": status}}
+        for number, status in enumerate(["failed", *["passed"] * 9] * 10_000)
+    ]
+    attempts[0]["captures"] = [{"kind": "console", "name": "big.log", "text": log}]
+    (tmp_path / "run.ndjson").write_text(batch("big", 1, attempts))
+    sizes = []
+    with Cli(binary, tmp_path, folder_lake(tmp_path / "lake")) as cli:
+        cli.run("ingest", "run.ndjson")
+        with open_page(browser, cli.serve().url) as page:
+            page.on("response", lambda answer: sizes.append(int(answer.headers["content-length"])))
+            page.goto("/runs/big")
+            expect(page.locator("#failures")).to_contain_text("40 of 10,000 failed")
+            page.keyboard.press("ArrowRight")
+            expect(page.locator(".pager")).to_contain_text("51\N{EN DASH}100 of 100,000")
+            expect(page.locator(".timeline tbody tr")).to_have_count(50)
+
+            page.get_by_role("link", name="Previous").click()
+            page.locator("#tests").get_by_role("link", name="case 00000").click()
+            page.get_by_role("link", name="Text").click()
+            expect(page.locator("pre")).to_contain_text("line 0 of")
+            page.get_by_role("link", name="Last").click()
+            expect(page.locator("pre")).to_contain_text("line 499999 of")
+            assert_usable(page)
+    assert 0 < max(sizes) < 200_000
+
+
+@pytest.mark.parametrize(
+    ("address", "detail"),
+    [
+        ("/runs/blue", 'there is no run "blue"'),
+        ("/runs/green/tests/lost", 'there is no test "lost"'),
+        (f"/captures/{'0' * 64}", "there is no capture"),
+        ("/elsewhere", "there is no such route"),
+    ],
+)
+def test_an_unknown_id_is_a_page_with_a_policy(server: Server, address: str, detail: str) -> None:
+    answer = server.get(address)
+    assert answer.status == 404
+    assert detail in html.unescape(answer.body.decode())
+    assert "default-src 'none'; script-src 'self';" in answer.headers["content-security-policy"]
 
 
 def test_a_manual_pass_survives_a_refusal_and_is_stored(

@@ -46,9 +46,13 @@
   };
 
   document.addEventListener("keydown", (event) => {
-    const typing = event.target instanceof Element && event.target.closest("input, select, textarea");
-    const action = keys[event.key];
-    if (!action || typing || event.ctrlKey || event.metaKey || event.altKey) return;
+    const hasOwnKeys = event.target instanceof Element && event.target.closest("input, select, textarea, video");
+    const selects = event.shiftKey && event.key.startsWith("Arrow");
+    // Some layouts type a bracket with AltGr or Option.
+    const modified = event.metaKey || ((event.ctrlKey || event.altKey) && !"[]".includes(event.key));
+    const link = document.querySelector(`a[aria-keyshortcuts="${CSS.escape(event.key)}"]`);
+    const action = link instanceof HTMLElement ? () => link.click() : keys[event.key];
+    if (!action || hasOwnKeys || selects || modified) return;
     event.preventDefault();
     action();
   });

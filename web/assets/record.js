@@ -276,6 +276,7 @@ async function publish() {
   say("Publishing…");
   try {
     const answer = await fetch("/v1/events", { method: "POST", body: await batches() });
+    if (answer.status === 401) throw new Error("you are signed out; sign in again in another tab");
     if (!answer.ok) {
       const problem = await answer.json().catch(() => ({}));
       throw new Error(problem.detail ?? `the server answered ${answer.status}`);

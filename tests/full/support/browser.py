@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
-from playwright.sync_api import Browser, ConsoleMessage, Page, ViewportSize, sync_playwright
+from playwright.sync_api import Browser, ConsoleMessage, Page, ViewportSize, expect, sync_playwright
 
 from support.cli import ANY_PORT
+from support.polling import DEADLINE_SECONDS
 from support.processes import Daemon
 from support.server import Server
 from support.tools import NODE_MODULES
@@ -20,12 +21,17 @@ WIDE: ViewportSize = {"width": 1280, "height": 800}
 NARROW: ViewportSize = {"width": 390, "height": 800}
 AXE = NODE_MODULES / "axe-core/axe.min.js"
 
+expect.set_options(timeout=DEADLINE_SECONDS * 1000)
+
 
 @contextmanager
-def running_browser() -> Iterator[Browser]:
+def running_browser(*flags: str) -> Iterator[Browser]:
     chromium = shutil.which("chromium")
     assert chromium, "chromium is not on PATH"
-    with sync_playwright() as driver, driver.chromium.launch(executable_path=chromium) as browser:
+    with (
+        sync_playwright() as driver,
+        driver.chromium.launch(executable_path=chromium, args=flags) as browser,
+    ):
         yield browser
 
 
@@ -47,6 +53,7 @@ def open_page(browser: Browser, base_url: str | None = None) -> Iterator[Page]:
             faults.append(message.text)
 
     with browser.new_context(base_url=base_url, viewport=WIDE) as context:
+        context.set_default_timeout(DEADLINE_SECONDS * 1000)
         page = context.new_page()
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("console", note)
