@@ -4,10 +4,11 @@ use serde_json::json;
 use serde_json::value::to_raw_value;
 use testlake_access::Token;
 use testlake_proto::{Access, Page, Problem, ProblemKind, Projects, Timestamp, expiry};
+use testlake_query::Window;
 
-use crate::ask::Output;
+use crate::ask::View;
 use crate::place::Place;
-use crate::print::{Format, inert};
+use crate::print::inert;
 
 const COLUMNS: &str = "id name projects access state created_at expires_at";
 
@@ -31,12 +32,7 @@ pub(crate) enum Tokens {
         expires: String,
     },
     /// List the tokens, without their text
-    List {
-        #[arg(long, short, env = "TESTLAKE_FORMAT", value_enum, ignore_case = true, default_value_t)]
-        format: Format,
-        #[command(flatten)]
-        output: Output,
-    },
+    List(View),
     /// End a token; servers notice within two seconds
     Revoke {
         /// Its id or its name
@@ -59,8 +55,10 @@ impl Tokens {
                 );
                 eprintln!("keep it now: the lake has only its hash");
             }
-            Self::List { format, output } => {
-                let items = Token::list(&place.open_lake().await?).await?.into_iter().map(|token| {
+            Self::List(view) => {
+                let (tokens, window) = (Token::list(&place.open_lake().await?).await?, Window::of(&view.paging, 0)?);
+                let total = tokens.len();
+                let items = tokens.into_iter().take(window.end()).skip(window.skip).map(|token| {
                     let (state, Token { id, name, projects, access, created_at, expires_at, .. }) =
                         (token.end().unwrap_or("active"), token);
                     let projects = if let Projects::Only(names) = projects { json!(names) } else { json!("*") };
@@ -71,13 +69,8 @@ impl Tokens {
                 });
                 let items: Vec<_> =
                     items.collect::<Result<_, _>>().map_err(|cause| ProblemKind::Internal.because(cause))?;
-                let page = Page {
-                    total: items.len(),
-                    items,
-                    next: None,
-                    columns: COLUMNS.split(' ').map(String::from).collect(),
-                };
-                output.show(&page, format, Some(COLUMNS))?;
+                let page = Page { total, items, next: None, columns: COLUMNS.split(' ').map(String::from).collect() };
+                view.show(&window.with_next(page), Some(COLUMNS))?;
             }
             Self::Revoke { which } => {
                 let token = Token::revoke(&place.open_lake().await?, &which).await?;

@@ -9,8 +9,8 @@ use testlake_proto::{DEFAULT_NAME, Filter, Problem, ProblemKind, Projects, Times
 use testlake_redact::{Recall, Redactor};
 
 use crate::engine::{Queries, Session, internal};
-use crate::page;
 use crate::scan::Sieve;
+use crate::{cells, page};
 
 pub const MAX_FILE_BYTES: usize = 32 << 20;
 const VISUAL: &str = "visual";
@@ -197,7 +197,7 @@ fn plan(rows: Vec<Planned>, package: Option<String>) -> Edit {
 async fn baselines(session: &Session, filter: &Filter) -> Result<(String, Edit), Problem> {
     let run_id = given(&filter.run_id).ok_or_else(|| bad("name the run whose screenshots are accepted"))?;
     let sieve = Sieve::of(filter)?.with("capture_kind", Some("screenshot"));
-    let mut shots = page::items(
+    let mut shots = cells::items(
         &session
             .select(
                 Kind::Capture,
@@ -205,7 +205,7 @@ async fn baselines(session: &Session, filter: &Filter) -> Result<(String, Edit),
                 &["project", "run_id", "test_id", "variant", "retry", "phase", "name", "digest"],
             )
             .await?,
-    )?;
+    );
     // A test's `visual` ones, or else all of them; of its last try.
     shots.retain(|shot| shot["digest"].is_string());
     let has_visual = BTreeSet::from_iter(

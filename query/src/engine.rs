@@ -19,11 +19,11 @@ use tokio::sync::{Mutex, OnceCell, RwLock};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::analyses::Books;
-use crate::page::{self, Item};
+use crate::page::Item;
 use crate::scan::Footers;
 use crate::search::Indexes;
 use crate::sql::{Columns, local_rules};
-use crate::views;
+use crate::{cells, views};
 
 /// Past it, sorts and groupings spill to temporary files.
 const MEMORY_BYTES: usize = 4 << 30;
@@ -242,7 +242,7 @@ impl Session {
 
     pub(crate) async fn items(&self, sql: &str) -> Result<Vec<Item>, Problem> {
         let batches: Vec<RecordBatch> = self.stream(sql).await?.try_collect().await.map_err(problem)?;
-        page::items(&batches)
+        Ok(cells::items(&batches))
     }
 }
 

@@ -1,17 +1,20 @@
 //! The steps, captures and verdicts of attempts that are already chosen.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 
+use arrow::array::RecordBatch;
 use axum::body::Bytes;
 use serde_json::Value;
 use serde_json::value::to_raw_value;
 use testlake_lake::Kind;
 use testlake_proto::{FAILED, Filter, Page, Problem, ProblemKind, TextTest};
 
+use crate::cells::Row;
 use crate::conditions::ATTEMPT_KEY;
 use crate::engine::{Queries, Session, internal};
 use crate::page::{self, Item, cell_text};
-use crate::scan::Sieve;
+use crate::scan::{Sieve, key_hash, key_hashes};
 
 pub(crate) const STEP_COLUMNS: [&str; 14] = [
     "step_index",
@@ -49,49 +52,73 @@ pub(crate) fn key(row: &Item) -> Key {
     ATTEMPT_KEY.map(|column| row.get(column).map(cell_text).unwrap_or_default())
 }
 
-/// The steps or captures that pass one of the sieves, in order, for these attempts and perhaps others.
-pub(crate) async fn of(
-    session: &Session,
-    attempts: &[Item],
-    kind: Kind,
-    sieves: Vec<Sieve>,
-) -> Result<HashMap<Key, Vec<Item>>, Problem> {
-    let mut grouped: HashMap<Key, Vec<Item>> = HashMap::new();
-    let listed = |column: &'static str| {
-        let mut values: BTreeSet<String> =
-            attempts.iter().map(|attempt| page::text(attempt, column).to_owned()).collect();
+/// For the rows of these attempts or runs, and perhaps of others that mix their columns' texts.
+pub(crate) fn tests_for(rows: &[Item], columns: &[&'static str]) -> Vec<(&'static str, TextTest)> {
+    let listed = |column: &&'static str| {
+        let mut texts = BTreeSet::from_iter(rows.iter().map(|row| page::text(row, column).to_owned()));
         (
-            column,
-            if values.len() == 1 {
-                TextTest::Is(values.pop_first().unwrap_or_default())
+            *column,
+            if texts.len() == 1 {
+                TextTest::Is(texts.pop_first().unwrap_or_default())
             } else {
-                TextTest::OneOf(values.into())
+                TextTest::OneOf(texts.into())
             },
         )
     };
-    let columns = [&ATTEMPT_KEY[..], if kind == Kind::Step { &STEP_COLUMNS } else { &CAPTURE_COLUMNS }].concat();
-    for mut sieve in sieves.into_iter().filter(|_| !attempts.is_empty()) {
-        sieve.tests.splice(..0, ["run_id", "test_id", "project", "package"].map(listed));
-        let earlier = std::mem::take(&mut grouped);
-        for rows in session.select(kind, sieve, &columns).await? {
-            for mut row in page::as_json::<Item>(&rows)? {
-                let key = key(&row);
-                row.retain(|column, _| !ATTEMPT_KEY.contains(&column.as_str()));
-                if earlier.get(&key).is_none_or(|earlier| !earlier.contains(&row)) {
-                    grouped.entry(key).or_default().push(row);
-                }
-            }
+    columns.iter().map(listed).collect()
+}
+
+/// Steps or captures, by attempt.
+#[derive(Default)]
+pub(crate) struct Evidence {
+    batches: Vec<RecordBatch>,
+    /// The hash of its attempt's key, its batch and its row there; sorted.
+    places: Vec<(u64, u32, u32)>,
+    /// A row can pass two sieves.
+    may_repeat: bool,
+}
+
+impl Evidence {
+    /// The rows that pass one of the sieves, with all columns or with some.
+    pub(crate) async fn read(
+        session: &Session,
+        kind: Kind,
+        sieves: Vec<Sieve>,
+        columns: Option<&[&'static str]>,
+    ) -> Result<Self, Problem> {
+        let columns =
+            [&ATTEMPT_KEY, columns.unwrap_or(if kind == Kind::Step { &STEP_COLUMNS } else { &CAPTURE_COLUMNS })]
+                .concat();
+        let mut evidence = Self { may_repeat: sieves.len() > 1, ..Self::default() };
+        for sieve in sieves {
+            evidence.batches.extend(session.select(kind, sieve, &columns).await?);
         }
-        earlier.into_iter().for_each(|(key, rows)| grouped.entry(key).or_default().extend(rows));
+        for (rows, batch) in evidence.batches.iter().zip(0..) {
+            evidence.places.extend(key_hashes(rows).into_iter().zip(0..).map(|(hash, row)| (hash, batch, row)));
+        }
+        evidence.places.sort_unstable();
+        Ok(evidence)
     }
-    for rows in grouped.values_mut() {
-        rows.sort_by_cached_key(|row| {
-            let [capture_kind, phase, name] =
-                ["capture_kind", "phase", "name"].map(|column| page::text(row, column).to_owned());
-            (row["step_index"].as_i64().unwrap_or(i64::MAX), capture_kind, std::cmp::Reverse(phase), name)
-        });
+
+    /// In order.
+    pub(crate) fn of(&self, attempt: &Item) -> Vec<Item> {
+        let place = std::array::from_fn(|column| page::text(attempt, ATTEMPT_KEY[column]));
+        let hash = key_hash(place, attempt["retry"].as_u64().unwrap_or_default() as u32);
+        let own = self.places[self.places.partition_point(|place| place.0 < hash)..]
+            .iter()
+            .take_while(|place| place.0 == hash);
+        let item = |(_, batch, row): &(u64, u32, u32)| {
+            Row::new(&self.batches[*batch as usize], *row as usize).item_from(ATTEMPT_KEY.len())
+        };
+        let mut rows: Vec<Item> = own.map(item).collect();
+        fn names(row: &Item) -> (&str, Reverse<&str>, &str) {
+            (page::text(row, "capture_kind"), Reverse(page::text(row, "phase")), page::text(row, "name"))
+        }
+        let index = |row: &Item| row["step_index"].as_i64().unwrap_or(i64::MAX);
+        rows.sort_by(|one, other| index(one).cmp(&index(other)).then_with(|| names(one).cmp(&names(other))));
+        rows.dedup_by(|one, next| self.may_repeat && one == next);
+        rows
     }
-    Ok(grouped)
 }
 
 /// Gives each attempt its `steps` and `captures`: those that pass a sieve of their kind.
@@ -100,22 +127,24 @@ pub(crate) async fn add_rows(
     attempts: &mut [Item],
     sieves: Vec<(Kind, Sieve)>,
 ) -> Result<(), Problem> {
+    if attempts.is_empty() {
+        return Ok(());
+    }
+    let tests = tests_for(attempts, &["run_id", "test_id", "project", "package"]);
+    let narrowed = |(_, sieve): &(Kind, Sieve)| Sieve { tests: [&tests[..], &sieve.tests].concat(), ..sieve.clone() };
     let of_kind = |kind: Kind| {
-        of(
-            session,
-            attempts,
-            kind,
-            sieves.iter().filter(|(own, _)| *own == kind).map(|(_, sieve)| sieve.clone()).collect(),
-        )
+        Evidence::read(session, kind, sieves.iter().filter(|(own, _)| *own == kind).map(narrowed).collect(), None)
     };
     let (steps, captures) = futures::try_join!(of_kind(Kind::Step), of_kind(Kind::Capture))?;
-    for attempt in attempts {
-        let key = key(attempt);
-        for (name, rows) in [("steps", &steps), ("captures", &captures)] {
-            attempt.insert(name.into(), rows.get(&key).into_iter().flatten().cloned().map(Value::from).collect());
-        }
-    }
+    attempts.iter_mut().for_each(|attempt| attach(attempt, &steps, &captures));
     Ok(())
+}
+
+pub(crate) fn attach(attempt: &mut Item, steps: &Evidence, captures: &Evidence) {
+    for (name, rows) in [("steps", steps), ("captures", captures)] {
+        let rows = rows.of(attempt).into_iter().map(Value::from).collect();
+        attempt.insert(name.into(), rows);
+    }
 }
 
 pub(crate) fn everything() -> Vec<(Kind, Sieve)> {
@@ -167,10 +196,9 @@ impl Queries {
             let missing = || ProblemKind::NotFound.because("there is no capture with this digest");
             let rows =
                 session.select(Kind::Capture, sieve, &["project", "media_type"]).await?.pop().ok_or_else(missing)?;
-            let row: Item = page::as_json(&rows.slice(0, 1))?.pop().ok_or_else(missing)?;
-            let content =
-                session.queries.lake.read_capture(page::text(&row, "project"), &digest).await?.ok_or_else(missing)?;
-            Ok((page::text(&row, "media_type").to_owned(), content))
+            let row = Row::new(&rows, 0);
+            let content = session.queries.lake.read_capture(row.text("project"), &digest).await?.ok_or_else(missing)?;
+            Ok((row.text("media_type").to_owned(), content))
         })
         .await
     }

@@ -4,6 +4,7 @@
 
 mod analyses;
 mod annotate;
+mod cells;
 mod conditions;
 mod engine;
 mod evidence;
@@ -23,7 +24,7 @@ mod views;
 pub use annotate::{Annotate, Annotated, MAX_FILE_BYTES, Quarantine};
 pub use engine::Queries;
 pub use gate::{Gate, Outcome};
-pub use page::{cell_text, write_csv};
+pub use page::{Window, cell_text, write_csv};
 pub use questions::Question;
 pub use routes::{query_operations, query_routes};
 #[cfg(feature = "ballista")]

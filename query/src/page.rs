@@ -9,7 +9,6 @@ use arrow::json::WriterBuilder;
 use arrow::json::writer::JsonArray;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
-use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use testlake_analysis::Table;
@@ -30,15 +29,15 @@ pub(crate) fn too_large(max_bytes: usize) -> Problem {
 
 /// The part of a list that is asked for.
 #[derive(Clone, Copy)]
-pub(crate) struct Window {
-    pub(crate) skip: usize,
+pub struct Window {
+    pub skip: usize,
     limit: usize,
 }
 
 impl Window {
     pub(crate) const ALL: Self = Self { skip: 0, limit: u32::MAX as usize };
 
-    pub(crate) fn of(paging: &Paging, default_limit: usize) -> Result<Self, Problem> {
+    pub fn of(paging: &Paging, default_limit: usize) -> Result<Self, Problem> {
         let skip = paging.cursor.as_deref().filter(|cursor| !cursor.is_empty()).map_or(Ok(0), str::parse::<u32>);
         let skip = skip.map_err(|_| ProblemKind::BadInput.because("the cursor is not the `next` of a page"))? as usize;
         let limit = Some(paging.limit.unwrap_or(default_limit)).filter(|limit| (1..Self::ALL.limit).contains(limit));
@@ -111,11 +110,11 @@ impl Window {
         take_record_batch(&rows, &order.slice(start, order.len() - start)).map(Some).map_err(internal)
     }
 
-    pub(crate) fn end(self) -> usize {
+    pub fn end(self) -> usize {
         self.skip + self.limit
     }
 
-    pub(crate) fn with_next(self, page: Page) -> Page {
+    pub fn with_next(self, page: Page) -> Page {
         let next = self.skip + self.limit;
         Page { next: (next < page.total).then(|| next.to_string()), ..page }
     }
@@ -132,14 +131,11 @@ fn distinct_names(schema: &Schema) -> Vec<String> {
     taken
 }
 
-pub(crate) fn as_json<T: DeserializeOwned>(rows: &RecordBatch) -> Result<Vec<T>, Problem> {
+/// Of any types.
+pub(crate) fn as_json(rows: &RecordBatch) -> Result<Vec<Box<RawValue>>, Problem> {
     let mut json = WriterBuilder::new().with_explicit_nulls(true).build::<_, JsonArray>(Vec::new());
     json.write(rows).and_then(|()| json.finish()).map_err(|cause| ProblemKind::BadInput.because(cause))?;
     serde_json::from_slice(&json.into_inner()).map_err(internal)
-}
-
-pub(crate) fn items(batches: &[RecordBatch]) -> Result<Vec<Item>, Problem> {
-    Ok(batches.iter().map(as_json).collect::<Result<Vec<Vec<Item>>, _>>()?.into_iter().flatten().collect())
 }
 
 pub(crate) fn parsed(page: &Page) -> Result<Vec<Item>, Problem> {

@@ -9,7 +9,7 @@ use crate::conditions::condition;
 use crate::engine::{Queries, Session};
 use crate::page::{self, DEFAULT_LIMIT, Item, MAX_ANSWER_BYTES, Window};
 use crate::scan::Sieve;
-use crate::{evidence, locators, runs, search};
+use crate::{cells, evidence, locators, runs, search};
 
 pub(crate) const ATTEMPT_COLUMNS: [&str; 20] = [
     "project",
@@ -115,7 +115,7 @@ impl Queries {
             let mut run = runs::only(&run_id, runs::all(&session, &place_of(&run_id, &filter)).await?)?;
             let batches = session.attempts(&in_place_of(&run, sieve), &ATTEMPT_COLUMNS).await?;
             let mut attempts =
-                page::items(window.sorted(&batches, &IN_A_RUN.map(|column| (column, false)))?.as_slice())?;
+                cells::items(window.sorted(&batches, &IN_A_RUN.map(|column| (column, false)))?.as_slice());
             let mut columns =
                 [&ATTEMPT_COLUMNS, evidence::add_verdicts(&session, &mut attempts, &filter).await?].concat();
             if asked.steps {
@@ -158,8 +158,8 @@ async fn one_test(
         sieve.with("test_id", Some(test_id)).with("status", filter.known_status()?),
         place.clone().with("test_id", Some(test_id)),
     );
-    let run = runs::only(run_id, page::items(&session.select(Kind::Run, place, &["project", "package"]).await?)?)?;
-    let mut found = page::items(&session.attempts(&in_place_of(&run, sieve), &columns).await?)?;
+    let run = runs::only(run_id, cells::items(&session.select(Kind::Run, place, &["project", "package"]).await?))?;
+    let mut found = cells::items(&session.attempts(&in_place_of(&run, sieve), &columns).await?);
     if found.is_empty() && session.attempts(&of_test, &["retry"]).await?.is_empty() {
         return Err(ProblemKind::NotFound.because(format!(
             "there is no test {test_id:?} in the run {run_id:?}; `search --format json` gives each test_id"

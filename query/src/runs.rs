@@ -11,13 +11,14 @@ use futures::TryStreamExt;
 use testlake_lake::Kind;
 use testlake_proto::{FAILED, Filter, PASSED, Page, Problem, ProblemKind, Runs, SKIPPED, TextTest, given};
 
+use crate::cells::Row;
 use crate::conditions::{ATTEMPT_KEY, literal};
 use crate::engine::{Session, internal, problem};
-use crate::page::{self, Item, Window, text};
+use crate::page::{Item, Window, text};
 use crate::scan::{Rows, Sieve, coded, decoded, each_group, entries, place_hashes};
 use crate::{evidence, search};
 
-const PLACE: [&str; 3] = ["project", "package", "run_id"];
+pub(crate) const PLACE: [&str; 3] = ["project", "package", "run_id"];
 const STATUSES: [&str; 3] = [PASSED, FAILED, SKIPPED];
 const COLUMNS: [&str; 17] = [
     "project",
@@ -125,8 +126,13 @@ fn tallies(rows: &RecordBatch) -> Vec<(Place, Tally)> {
 }
 
 /// A run is in a window of time by its own start, and brings all its attempts. Filters on tests, steps and the status
-/// choose the runs that have such an attempt, and all but the status also limit what is counted.
-pub(crate) async fn list(session: &Session, asked: &Runs, filter: &Filter, window: Window) -> Result<Page, Problem> {
+/// choose the runs that have such an attempt, and all but the status also limit what is counted. With the total.
+async fn choose(
+    session: &Session,
+    asked: &Runs,
+    filter: &Filter,
+    window: Window,
+) -> Result<(Vec<Item>, usize), Problem> {
     let (of_attempts, status) = (Sieve::of(filter)?, filter.known_status()?);
     let rows = session.run_rows(given(&filter.run_id)).await?;
     let mut chosen =
@@ -136,11 +142,7 @@ pub(crate) async fn list(session: &Session, asked: &Runs, filter: &Filter, windo
         chosen = &chosen & &incomplete.iter().map(|incomplete| incomplete == Some(true)).collect();
     }
     let mut sieve = Sieve { window: [None; 2], required: search::with_steps(session, filter).await?, ..of_attempts };
-    let place = |row: usize| {
-        PLACE.map(|column| {
-            entries(&rows[column]).value(rows[column].as_dictionary::<Int32Type>().keys().value(row) as usize)
-        })
-    };
+    let place = |row: usize| PLACE.map(|column| Row::new(&rows, row).text(column));
     let mut chosen: Vec<usize> = chosen.set_indices().collect();
     let narrowed = |sieve: &Sieve, chosen: &[usize]| {
         let listed = |at: usize| {
@@ -168,7 +170,6 @@ pub(crate) async fn list(session: &Session, asked: &Runs, filter: &Filter, windo
         tally.counts.iter_mut().zip(more.counts).for_each(|(count, more)| *count += more);
         more.last_tries.into_iter().for_each(|(test, tried)| tally.note(test, tried));
     }
-    let chosen = arrow::array::UInt64Array::from_iter_values(chosen.into_iter().map(|row| row as u64));
     let item = |mut run: Item| {
         let Tally { counts, last_tries } =
             counted.remove(&PLACE.map(|column| text(&run, column).to_owned())).unwrap_or_default();
@@ -177,16 +178,16 @@ pub(crate) async fn list(session: &Session, asked: &Runs, filter: &Filter, windo
         run.insert("failed_tests".into(), last_tries.values().filter(|(_, has_failed)| *has_failed).count().into());
         COLUMNS.into_iter().map(|column| (column.into(), run.swap_remove(column).unwrap_or_default())).collect()
     };
-    let runs: Vec<Item> = page::as_json(&arrow::compute::take_record_batch(&rows, &chosen).map_err(internal)?)?;
-    evidence::widened(
-        window.with_next(Page { total, ..Page::default() }),
-        &Vec::from_iter(runs.into_iter().map(item)),
-        &COLUMNS,
-    )
+    Ok((chosen.into_iter().map(|row| Row::new(&rows, row).item()).map(item).collect(), total))
+}
+
+pub(crate) async fn list(session: &Session, asked: &Runs, filter: &Filter, window: Window) -> Result<Page, Problem> {
+    let (runs, total) = choose(session, asked, filter, window).await?;
+    evidence::widened(window.with_next(Page { total, ..Page::default() }), &runs, &COLUMNS)
 }
 
 pub(crate) async fn all(session: &Session, filter: &Filter) -> Result<Vec<Item>, Problem> {
-    page::parsed(&list(session, &Runs::default(), filter, Window::ALL).await?)
+    Ok(choose(session, &Runs::default(), filter, Window::ALL).await?.0)
 }
 
 /// The one of `found`, which all have this id.

@@ -5,19 +5,26 @@ mod junit;
 mod native;
 mod rows;
 
-use std::collections::BTreeSet;
-
+use foldhash::HashMap;
 use futures::{FutureExt, Stream, StreamExt, stream};
 use testlake_lake::Kind;
-use testlake_proto::{Export, ExportFormat, Filter, Problem, TextTest};
+use testlake_proto::{Export, ExportFormat, Filter, Problem};
 use tokio::sync::mpsc;
 
+use crate::cells::{self, Row};
 use crate::engine::{Queries, Session, internal};
-use crate::page::{self, Item, text};
+use crate::evidence::Evidence;
+use crate::page::{Item, text};
+use crate::runs::PLACE;
 use crate::scan::Sieve;
 use crate::{evidence, runs, search};
 
-const ATTEMPTS_AT_ONCE: u64 = 2000;
+/// Read together, unless one run has more.
+const ATTEMPTS_AT_ONCE: u64 = 20_000;
+/// Held as JSON together.
+const ATTEMPTS_PER_PIECE: usize = 200;
+/// So the tries of a test are neighbours.
+const IN_A_RUN: [&str; 4] = ["suite", "test_name", "test_id", "variant"];
 const RUNS_AT_ONCE: usize = 500;
 
 /// Takes the output, a piece at a time.
@@ -64,53 +71,93 @@ async fn export(session: &Session, asked: &Export, filter: &Filter, out: &Out) -
             count += run["attempts"].as_u64().unwrap_or_default();
             some.push(run);
         }
-        let sieve = Sieve { tests: [of_runs(&some), sieve.tests.clone()].concat(), ..sieve.clone() };
-        let attempts = attempts(session, &some, &sieve, asked.format).await?;
-        match asked.format {
-            ExportFormat::Native => {
-                native::write(session, &some, attempts, &sieve, asked.query.is_empty(), out).await?
-            }
-            ExportFormat::Csv => out.send(rows::csv(&attempts)?).await?,
-            ExportFormat::Ndjson => out.send(rows::ndjson(&attempts)?).await?,
-            ExportFormat::Junit => out.send(junit::suites(&some, &attempts)).await?,
-            ExportFormat::Allure => allure::write(session, &attempts, out).await?,
-        }
+        export_runs(session, asked, &some, &sieve, out).await?;
     }
     out.send(closing).await
 }
 
 fn run_of(row: &Item) -> [&str; 3] {
-    ["project", "package", "run_id"].map(|column| text(row, column))
+    PLACE.map(|column| text(row, column))
 }
 
-/// It also takes a run that has one's id and another's package.
-fn of_runs(runs: &[Item]) -> Vec<(&'static str, TextTest)> {
-    let listed = |column| {
-        (column, TextTest::OneOf(BTreeSet::from_iter(runs.iter().map(|run| text(run, column).to_owned())).into()))
-    };
-    ["run_id", "package"].map(listed).into()
-}
-
-/// In the order of their runs, with the tries of a test together.
-async fn attempts(session: &Session, runs: &[Item], sieve: &Sieve, format: ExportFormat) -> Result<Vec<Item>, Problem> {
-    let columns = Kind::Attempt.column_names();
-    let batches = match format {
+async fn export_runs(
+    session: &Session,
+    asked: &Export,
+    runs: &[Item],
+    sieve: &Sieve,
+    out: &Out,
+) -> Result<(), Problem> {
+    let of_runs = Sieve { tests: evidence::tests_for(runs, &["run_id", "package", "project"]), ..Sieve::default() };
+    let sieve = Sieve { tests: [&of_runs.tests[..], &sieve.tests].concat(), ..sieve.clone() };
+    let (format, columns, is_whole) = (asked.format, Kind::Attempt.column_names(), asked.query.is_empty());
+    let attempts = match format {
         // There an open attempt stays open, so that its late result can still replace it.
-        ExportFormat::Native => session.select(Kind::Attempt, sieve.clone(), &columns).await?,
-        _ => session.attempts(sieve, &columns).await?,
+        ExportFormat::Native if is_whole => [
+            session.select(Kind::Attempt, sieve.clone(), &columns).await?,
+            native::open_attempts(session, &of_runs, &sieve).await?,
+        ]
+        .concat(),
+        ExportFormat::Native => session.select(Kind::Attempt, sieve, &columns).await?,
+        _ => session.attempts(&sieve, &columns).await?,
     };
-    let (mut attempts, place) =
-        (page::items(&batches)?, |attempt: &Item| runs.iter().position(|run| run_of(run) == run_of(attempt)));
-    attempts.retain(|attempt| place(attempt).is_some());
-    attempts.sort_by_cached_key(|attempt| {
-        let names =
-            ["source", "suite", "test_name", "test_id", "variant"].map(|column| text(attempt, column).to_owned());
-        (place(attempt), names, attempt["retry"].as_u64(), attempt["conflict"] == true)
-    });
-    if !matches!(format, ExportFormat::Junit | ExportFormat::Native) {
-        evidence::add_rows(session, &mut attempts, evidence::everything()).await?;
+    let read = |kind: Kind, is_needed: bool, columns| {
+        Evidence::read(
+            session,
+            kind,
+            Vec::from_iter((is_needed && !attempts.is_empty()).then(|| of_runs.clone())),
+            columns,
+        )
+    };
+    let (steps, captures) = futures::try_join!(
+        read(
+            Kind::Step,
+            format != ExportFormat::Junit,
+            (format == ExportFormat::Csv).then_some(&rows::STEP_COLUMNS[..])
+        ),
+        read(Kind::Capture, !matches!(format, ExportFormat::Junit | ExportFormat::Csv), None),
+    )?;
+    let heard = if format == ExportFormat::Native { native::heard(session, &of_runs).await? } else { Vec::new() };
+
+    let mut by_run = HashMap::<_, Vec<Row<'_>>>::default();
+    cells::rows(&attempts).for_each(|row| by_run.entry(PLACE.map(|column| row.text(column))).or_default().push(row));
+    for run in runs {
+        let mut own = by_run.remove(&run_of(run)).unwrap_or_default();
+        own.sort_by_cached_key(|row| {
+            let (source, is_open) = (row.text("source"), row.text("status").is_empty());
+            (
+                source,
+                is_open,
+                IN_A_RUN.map(|column| row.text(column)),
+                row.value("retry").as_u64(),
+                row.value("conflict") == true,
+            )
+        });
+        let whole = |row: &Row<'_>| {
+            let mut attempt = row.item();
+            evidence::attach(&mut attempt, &steps, &captures);
+            attempt
+        };
+        match format {
+            // A search chooses only the runs of its hits.
+            ExportFormat::Native if own.is_empty() && !is_whole => {}
+            ExportFormat::Native => {
+                let heard = Vec::from_iter(heard.iter().filter(|row| run_of(row) == run_of(run)));
+                native::write(session, &heard, &own, [&steps, &captures], out).await?
+            }
+            ExportFormat::Junit => junit::write(run, &own, out).await?,
+            _ => {
+                for piece in own.chunks(ATTEMPTS_PER_PIECE) {
+                    let attempts = Vec::from_iter(piece.iter().map(whole));
+                    match format {
+                        ExportFormat::Csv => out.send(rows::csv(&attempts)?).await?,
+                        ExportFormat::Allure => allure::write(session, &attempts, out).await?,
+                        _ => out.send(rows::ndjson(&attempts)?).await?,
+                    }
+                }
+            }
+        }
     }
-    Ok(attempts)
+    Ok(())
 }
 
 fn items<'a>(attempt: &'a Item, list: &str) -> impl Iterator<Item = &'a Item> {

@@ -38,6 +38,8 @@ const FURTHER_COLUMNS: [&str; 15] = [
     "started_at",
     "error",
 ];
+/// Those that a row draws on.
+pub(super) const STEP_COLUMNS: [&str; 4] = ["step_index", "type", "label", "url"];
 /// By it a spreadsheet knows UTF-8.
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 

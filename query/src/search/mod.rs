@@ -11,10 +11,11 @@ use testlake_lake::{Kind, RowGroup};
 use testlake_proto::{Filter, Needle, Page, Problem, Scope, Search, TextTest};
 use tokio::sync::RwLock;
 
+use crate::cells;
 use crate::conditions::ATTEMPT_KEY;
 use crate::engine::Session;
 use crate::evidence::{self, STEP_COLUMNS};
-use crate::page::{self, Item, Window};
+use crate::page::Window;
 use crate::questions::ATTEMPT_COLUMNS;
 use crate::scan::{Keys, Rows, Sieve, each_group, key_hashes};
 use index::{Index, Matches};
@@ -195,20 +196,14 @@ async fn ask_index<T>(
 async fn large_captures(session: &Session, place: &Sieve, needle: &Needle) -> Result<BTreeSet<String>, Problem> {
     let (groups, sieve) = (session.groups(Kind::Capture, place).await?, Arc::new(place.clone()));
     let candidates = move |fetched| {
-        let (rows, is_text) = (Rows::Stored(fetched), |row: &Item| {
-            may_be_text(page::text(row, "capture_kind"), page::text(row, "media_type"))
-        });
+        let rows = Rows::Stored(fetched);
         let in_row = rows.read(&["text"], None)?.column(0).logical_nulls().map(|nulls| !nulls.inner());
         let Some(chosen) = in_row.map(|absent| sieve.choose(&rows).map(|chosen| &chosen & &absent)).transpose()? else {
             return Ok(Vec::new());
         };
-        let rows: Vec<Item> =
-            page::as_json(&rows.read(&["project", "digest", "capture_kind", "media_type"], Some(&chosen))?)?;
-        Ok(rows
-            .iter()
-            .filter(|row| is_text(row))
-            .map(|row| ["project", "digest"].map(|column| page::text(row, column).to_owned()))
-            .collect())
+        let rows = [rows.read(&["project", "digest", "capture_kind", "media_type"], Some(&chosen))?];
+        let texts = cells::rows(&rows).filter(|row| may_be_text(row.text("capture_kind"), row.text("media_type")));
+        Ok(texts.map(|row| ["project", "digest"].map(|column| row.text(column).to_owned())).collect())
     };
     let candidates: BTreeSet<[String; 2]> = each_group(groups, candidates).try_concat().await?.into_iter().collect();
     let read = |[project, digest]: [String; 2]| async move {
