@@ -118,7 +118,7 @@ def test_runs_tell_failed_from_retried_and_incomplete(
         page.goto("/runs")
         names, words = (page.locator(part).all_inner_texts() for part in [".name", ".status"])
         assert dict(zip(names, words, strict=True)) == {
-            "red": "1 failed",
+            "red": "1 test failed",
             "amber": "retried",
             "green": "passed",
             "cut": "incomplete",
