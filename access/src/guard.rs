@@ -47,7 +47,7 @@ pub struct Guard {
     pub(crate) providers: Vec<Provider>,
     patience: Duration,
     openness: Mutex<Openness>,
-    shown: tokens::Shown,
+    tokens: tokens::Known,
     requests: Rate<String>,
     look_ups: Rate<Option<IpAddr>>,
 }
@@ -72,7 +72,7 @@ impl Guard {
         Ok(Self {
             requests: Rate::new(policy.rate_limit, "requests"),
             look_ups: Rate::new(NEW_TOKENS_PER_SECOND, "unknown tokens"),
-            shown: tokens::Shown::default(),
+            tokens: tokens::Known::default(),
             openness: openness.into(),
             lake,
             policy,
@@ -106,7 +106,7 @@ impl Guard {
     /// Returns a key for whoever showed it, and their rights.
     pub(crate) async fn identify(&self, text: &str, request: &Parts) -> Result<(String, Rights), Problem> {
         if text.starts_with(tokens::PREFIX) {
-            return self.shown.rights(&self.lake, text, || self.look_ups.check(&peer(request))).await;
+            return self.tokens.rights(&self.lake, text, || self.look_ups.check(&peer(request))).await;
         }
         let claims = claims_of(text).unwrap_or_default();
         let mut outcome = Err(ProblemKind::Unauthenticated.because("the token is unknown"));

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use axum::extract::rejection::{FormRejection, QueryRejection};
-use axum::extract::{DefaultBodyLimit, Query, State};
+use axum::Router;
+use axum::body::Body;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Uri, header};
 use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
-use axum::{Form, Router};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use cookie::{Cookie, SameSite};
@@ -18,7 +19,7 @@ use openidconnect::{
     PkceCodeChallenge, PkceCodeVerifier, RedirectUrl, Scope, TokenResponse,
 };
 use serde::{Deserialize, Serialize};
-use testlake_proto::{Problem, ProblemKind, given, with_causes};
+use testlake_proto::{Problem, ProblemKind, given, read_body, with_causes};
 
 use crate::Guard;
 use crate::oidc::Provider;
@@ -29,7 +30,7 @@ const UNDER_WAY: &str = "testlake_sign_in";
 const CALLBACK: &str = "/sign-in/callback";
 /// Browsers drop a larger cookie.
 const MAX_COOKIE_BYTES: usize = 4000;
-const MAX_FORM_BYTES: usize = 16 << 10;
+const MAX_FORM_BYTES: usize = 1 << 20;
 
 type Client =
     CoreClient<EndpointSet, EndpointNotSet, EndpointNotSet, EndpointNotSet, EndpointMaybeSet, EndpointMaybeSet>;
@@ -38,7 +39,6 @@ type Client =
 #[serde(default)]
 struct Fields {
     next: String,
-    token: String,
     code: String,
     state: String,
     error: String,
@@ -64,7 +64,6 @@ pub(crate) fn routes(guard: Arc<Guard>) -> Result<Router, Problem> {
         .route("/sign-in/oidc", get(set_out))
         .route(CALLBACK, get(come_back))
         .route("/sign-out", post(sign_out))
-        .layer(DefaultBodyLimit::max(MAX_FORM_BYTES))
         .with_state(guard))
 }
 
@@ -155,12 +154,14 @@ impl Guard {
     }
 }
 
-async fn by_token(
-    State(guard): State<Arc<Guard>>,
-    request: Parts,
-    form: Result<Form<Fields>, FormRejection>,
-) -> Response {
-    let Fields { token, next, .. } = form.map(|form| form.0).unwrap_or_default();
+async fn by_token(State(guard): State<Arc<Guard>>, request: Parts, body: Body) -> Response {
+    let form = match read_body(&request.headers, body, MAX_FORM_BYTES).await {
+        Ok(form) => form,
+        Err(problem) => return problem.into_response(),
+    };
+    let field =
+        |wanted: &str| url::form_urlencoded::parse(&form).find(|(name, _)| name == wanted).unwrap_or_default().1;
+    let (token, next) = (field("token"), field("next"));
     match guard.identify(token.trim(), &request).await {
         Ok(_) => guard.with_session(token.trim(), &next, &request),
         Err(problem) => guard.sign_in_page(&next, Some(problem)),

@@ -87,40 +87,57 @@ impl Token {
     }
 }
 
-/// The tokens that this server has been shown.
+/// What this server knows of the lake's tokens.
 #[derive(Default)]
-pub(crate) struct Shown(Mutex<HashMap<String, (Instant, Token)>>);
+pub(crate) struct Known {
+    /// By id.
+    records: Mutex<HashMap<String, (Instant, Token)>>,
+    ids: tokio::sync::Mutex<Option<(Instant, Vec<String>)>>,
+}
 
-impl Shown {
+impl Known {
     fn lock(&self) -> MutexGuard<'_, HashMap<String, (Instant, Token)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.records.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// A new text costs a request to the store, which `may_look_up` can refuse.
+    async fn lists(&self, lake: &Lake, id: &str) -> Result<bool, Problem> {
+        let mut ids = self.ids.lock().await;
+        if ids.as_ref().is_none_or(|(listed_at, _)| listed_at.elapsed() >= TRUSTED_FOR) {
+            *ids = Some((Instant::now(), lake.token_ids().await?));
+        }
+        Ok(ids.as_ref().is_some_and(|(_, ids)| ids.iter().any(|known| known == id)))
+    }
+
+    /// A new id costs a request to the store, which `may_look_up` can refuse. It is then sought in the list of all, since
+    /// behind a proxy a guesser has everyone's address.
     pub(crate) async fn rights(
         &self,
         lake: &Lake,
         text: &str,
         may_look_up: impl FnOnce() -> Result<(), Problem>,
     ) -> Result<(String, Rights), Problem> {
-        let (sha256, unknown) =
-            (content_digest(text.as_bytes()), || ProblemKind::Unauthenticated.because("the token is unknown"));
-        let known = self.lock().get(&sha256).cloned();
+        let unknown = || ProblemKind::Unauthenticated.because("the token is unknown");
+        let id = text.get(PREFIX.len()..PREFIX.len() + ID_LENGTH).ok_or_else(unknown)?;
+        let known = self.lock().get(id).cloned();
         let token = match known {
             Some((read_at, token)) if read_at.elapsed() < TRUSTED_FOR => token,
             known => {
-                known.map_or_else(may_look_up, |_| Ok(()))?;
-                let id = text.get(PREFIX.len()..PREFIX.len() + ID_LENGTH).ok_or_else(unknown)?;
-                let asked_at = Instant::now();
-                let record = lake.read_token(id).await?.ok_or_else(unknown)?;
-                let token: Token = serde_json::from_slice(&record).map_err(internal)?;
-                if token.sha256 != sha256 {
-                    return Err(unknown());
+                if let Err(refusal) = known.map_or_else(may_look_up, |_| Ok(()))
+                    && !self.lists(lake, id).await?
+                {
+                    return Err(refusal);
                 }
-                self.lock().insert(sha256, (asked_at, token.clone()));
+                let asked_at = Instant::now();
+                let token: Token =
+                    serde_json::from_slice(&lake.read_token(id).await?.ok_or_else(unknown)?).map_err(internal)?;
+                self.lock().insert(id.into(), (asked_at, token.clone()));
                 token
             }
         };
+        // Only hashes are compared, so the time that it takes tells nothing of the text.
+        if token.sha256 != content_digest(text.as_bytes()) {
+            return Err(unknown());
+        }
         if let Some(end) = token.end() {
             return Err(ProblemKind::Unauthenticated.because(format!("the token is {end}")));
         }

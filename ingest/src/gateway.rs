@@ -12,7 +12,9 @@ use axum::http::{HeaderMap, Method, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
 use futures::TryStreamExt;
-use testlake_proto::{Access, Batch, Operation, Problem, ProblemKind, Rights, Routes, given};
+use testlake_proto::{
+    Access, Batch, Operation, Problem, ProblemKind, Rights, Routes, check_length, declared_length, given, read_body,
+};
 use testlake_redact::{Recall, Redactor};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
@@ -61,15 +63,11 @@ async fn events(
     body: Body,
 ) -> Result<Json<Summary>, Problem> {
     let projects = rights.to(Access::Write)?.clone();
-    let too_large =
-        || ProblemKind::TooLarge.because(format!("the body was cut off, or is over {} MiB", MAX_EVENTS_BYTES >> 20));
     let text_of = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    if length(&headers) > MAX_EVENTS_BYTES {
-        return Err(too_large());
-    }
+    check_length(&headers, MAX_EVENTS_BYTES)?;
     let turn = gateway.admission.admit(length(&headers), rights.holder.as_deref()).await?;
     let is_protobuf = text_of(header::CONTENT_TYPE).contains("protobuf");
-    let body = axum::body::to_bytes(body, MAX_EVENTS_BYTES).await.map_err(|_| too_large())?;
+    let body = read_body(&headers, body, MAX_EVENTS_BYTES).await?;
     let gateway = gateway.clone();
     blocking(turn, move || {
         let (mut summary, mut upload) = (Summary::default(), gateway.destination.upload().within(&projects));
@@ -142,7 +140,7 @@ async fn rules(State(gateway): State<Arc<Gateway>>, rights: Rights) -> Result<Re
 }
 
 fn length(headers: &HeaderMap) -> usize {
-    headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok()).unwrap_or(STREAM_BYTES)
+    declared_length(headers).unwrap_or(STREAM_BYTES)
 }
 
 /// The work keeps its `turn` even if the client hangs up.

@@ -24,10 +24,14 @@ impl Lake {
         self.store.read(&path(id)).await
     }
 
-    pub async fn read_tokens(&self) -> Result<Vec<Bytes>, LakeError> {
+    pub async fn token_ids(&self) -> Result<Vec<String>, LakeError> {
         let listed = self.store.list(&FOLDER.into()).await?;
-        let records = listed.iter().filter(|object| object.location.extension() == Some("json"));
-        let reads = stream::iter(records).map(|object| self.store.read(&object.location)).buffered(CONCURRENT_READS);
+        Ok(listed.iter().filter_map(|object| Some(object.location.filename()?.strip_suffix(".json")?.into())).collect())
+    }
+
+    pub async fn read_tokens(&self) -> Result<Vec<Bytes>, LakeError> {
+        let ids = self.token_ids().await?;
+        let reads = stream::iter(&ids).map(|id| self.read_token(id)).buffered(CONCURRENT_READS);
         Ok(reads.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
     }
 

@@ -42,7 +42,7 @@ impl Store {
             return Ok(Self::new(location, Arc::new(PrefixStore::new(bucket, prefix))));
         };
         if !folder.is_dir() {
-            let hint = "run `testlake ingest` first, or name a lake with --lake or a server with --server";
+            let hint = "run `testlake ingest` first, or name a lake with --lake; questions can also go to a --server";
             return Err(LakeError::Location(format!("there is no lake at {location}; {hint}")));
         }
         let objects = LocalFileSystem::new_with_prefix(&folder).map_err(|cause| refused(&cause))?;

@@ -3,6 +3,7 @@
 //! A [`Batch`] from [`Batch::from_protobuf`] or [`Batch::from_json`] is valid and has its defaults filled in.
 //! No error of this crate repeats the content that caused it.
 
+mod body;
 mod filter;
 mod identity;
 mod json;
@@ -15,6 +16,7 @@ mod text_test;
 mod time;
 mod validate;
 
+pub use body::{check_length, declared_length, read_body};
 pub use filter::{Filter, Page, Paging, Scope, Search, age, expiry, given};
 pub use identity::{DERIVED_SOURCE, content_digest, is_digest, test_id};
 pub use json::json_cause;

@@ -2,9 +2,8 @@
 
 use std::sync::LazyLock;
 
-use axum::body::{Body, Bytes};
-use axum::extract::rejection::{BytesRejection, JsonRejection};
-use axum::extract::{DefaultBodyLimit, FromRequestParts, Path, Query};
+use axum::body::Body;
+use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
@@ -15,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use testlake_proto::{
     Access, Blame, Coverage, Export, ExportFormat, Filter, History, OfRun, Operation, Page, Paging, Problem,
-    ProblemKind, Rights, Routes, Runs, Search, Trend, given,
+    ProblemKind, Rights, Routes, Runs, Search, Trend, given, read_body,
 };
 
 use crate::{Analysis, Annotate, Annotated, MAX_FILE_BYTES, Quarantine, Queries, Question, sql};
@@ -23,7 +22,7 @@ use crate::{Analysis, Annotate, Annotated, MAX_FILE_BYTES, Quarantine, Queries, 
 const JSON: &str = "application/json";
 
 pub fn query_routes(queries: Queries) -> Router {
-    routes().router.layer(DefaultBodyLimit::max(MAX_FILE_BYTES)).with_state(queries)
+    routes().router.with_state(queries)
 }
 
 /// With that of SQL.
@@ -89,14 +88,14 @@ fn routes() -> Routes<Queries> {
         .with(list::<Nothing>("/v1/plan", "The planned stories and conditions"), plain(Analysis::Plan))
         .with(
             change(Method::PUT, "/v1/plan", "Replace the plan").takes_file("text/plain"),
-            async |asked: Asked, file| asked.annotate(Annotate::Plan(content(file)?)).await,
+            |asked: Asked, Content(file)| asked.annotate(Annotate::Plan(file)),
         )
         .with(list::<Nothing>("/v1/owners", "Each test's owners"), plain(Analysis::Owners))
         .with(
             change(Method::PUT, "/v1/owners", "Replace the CODEOWNERS file").asks::<Folder>().takes_file("text/plain"),
-            async |asked: Asked<Folder>, file| {
-                let change = Annotate::Owners(content(file)?, asked.own.folder.clone());
-                asked.annotate(change).await
+            |asked: Asked<Folder>, Content(file)| {
+                let change = Annotate::Owners(file, asked.own.folder.clone());
+                asked.annotate(change)
             },
         )
         .with(list::<Nothing>("/v1/quarantine", "The tests in quarantine"), plain(Analysis::Quarantine))
@@ -196,15 +195,20 @@ impl<Own> Asked<Own> {
     }
 }
 
-fn content(file: Result<Bytes, BytesRejection>) -> Result<Vec<u8>, Problem> {
-    file.map(Vec::from).map_err(|_| {
-        ProblemKind::TooLarge.because(format!("the file was cut off, or is over {} MiB", MAX_FILE_BYTES >> 20))
-    })
+struct Content(Vec<u8>);
+
+impl FromRequest<Queries> for Content {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, _: &Queries) -> Result<Self, Problem> {
+        let (request, body) = request.into_parts();
+        read_body(&request.headers, body, MAX_FILE_BYTES).await.map(|content| Self(content.into()))
+    }
 }
 
-async fn quarantine(asked: Asked, body: Result<Json<Quarantine>, JsonRejection>) -> Result<Json<Annotated>, Problem> {
-    let form = r#"send application/json: {"test": "…", "reason": "…", "expires": "14d"}, and perhaps "variant""#;
-    let Json(entry) = body.map_err(|_| ProblemKind::BadInput.because(form))?;
+async fn quarantine(asked: Asked, Content(body): Content) -> Result<Json<Annotated>, Problem> {
+    let form = r#"send JSON: {"test": "…", "reason": "…", "expires": "14d"}, and perhaps "variant""#;
+    let entry: Quarantine = serde_json::from_slice(&body).map_err(|_| ProblemKind::BadInput.because(form))?;
     asked.annotate(Annotate::Quarantine(entry)).await
 }
 

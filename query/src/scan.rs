@@ -220,10 +220,9 @@ impl Sieve {
             && self.tests.iter().all(|test| Self::takes_by_footer(group, test) != Some(false))
     }
 
-    /// Whether the footer shows that each row meets all but the text and the tests of these columns.
+    /// Whether the footer shows that each row is in the window, and meets the tests of all but these columns.
     pub(crate) fn takes_all_but(&self, group: &RowGroup, columns: &[&str]) -> bool {
-        self.required.is_empty()
-            && self.takes_times(group.times()) == Some(true)
+        self.takes_times(group.times()) == Some(true)
             && self
                 .tests
                 .iter()

@@ -57,6 +57,15 @@ fn compare(desk: &Desk, server: &Server, dice: &mut fastrand::Rng) {
             let unindexed: Value =
                 serde_json::from_str(&desk.ok(&command[..command.len() - usize::from(name.is_empty())])).unwrap();
             assert_eq!(server.json(&format!("/v1/search?limit=7&q={encoded}{filter}")), unindexed, "{term:?}{filter}");
+            let (by_steps, flags) = (
+                format!("/v1/search?limit=0&step_type=fill&domain={encoded}"),
+                ["--step-type=fill", &format!("--domain={term}")],
+            );
+            assert_eq!(
+                cells(&server.json(&by_steps), ""),
+                desk.list(&[&["search", "--limit=0"], &flags[..]].concat(), ""),
+                "{term:?}"
+            );
             let by_url = steps.iter().filter(|step| fold(step["url"].as_str().unwrap()).contains(&fold(&term)));
             assert_eq!(
                 server.json(&format!("/v1/search?scope=steps&domain={encoded}"))["total"],

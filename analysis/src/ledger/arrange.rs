@@ -3,13 +3,15 @@
 //! New attempts are mostly of the latest runs, so the work starts at the first run that has changed, and only the cases
 //! that a change has touched are judged again. For a new ledger that is the first run, and all cases.
 
+use std::sync::Arc;
+
 use foldhash::{HashMap, HashSet};
 
 use super::parts::{Changes, RunKey};
 use super::{Block, Case, DAY_MICROS, Failure, Ledger, Mark, Run, Signature, Tally};
 use crate::branches::default_branches;
 use crate::catalogue::Status;
-use crate::verdicts::{Judgement, Verdicts};
+use crate::verdicts::Judgement;
 use crate::{Attempt, AttemptKey, FailedStep, Id, Origin, Text};
 
 /// How the runs differ from those of the last arrangement.
@@ -29,8 +31,11 @@ impl Ledger {
         if changes.of_cases && !self.find_cases() {
             shift = Shift { numbers: vec![None; shift.numbers.len()], first: 0 };
         }
-        let is_touched = self.fill_histories(&shift);
-        self.find_failures(&shift, &is_touched);
+        let (is_touched, is_renamed) = self.fill_histories(&shift);
+        if is_renamed {
+            self.owners.take();
+        }
+        self.find_failures(&shift, &is_touched, is_renamed);
     }
 
     fn find_environments(&mut self) {
@@ -94,6 +99,8 @@ impl Ledger {
             run.branch = Some(branch).filter(|branch| Some(branch) != defaults.get(&(project, package)));
             numbers.insert(run.origin.run_key(), number);
         }
+        self.last_run_of_revision = vec![0; runs.len()];
+        runs.iter().zip(0..).for_each(|(run, number)| self.last_run_of_revision[run.revision as usize] = number);
         self.run_of_origin = catalogue
             .origins
             .iter()
@@ -151,8 +158,8 @@ impl Ledger {
         is_continued
     }
 
-    /// Returns, for each case, whether its history has changed.
-    fn fill_histories(&mut self, shift: &Shift) -> Vec<bool> {
+    /// Returns, for each case, whether its history has changed; and whether any is now described otherwise.
+    fn fill_histories(&mut self, shift: &Shift) -> (Vec<bool>, bool) {
         let (catalogue, attempts) = (&self.catalogue, &self.attempts);
         let truncated = |case: &mut Case| {
             case.marks.drain(case.start_of(shift.first)..).any(|mark| shift.numbers[mark.run as usize].is_none())
@@ -186,6 +193,7 @@ impl Ledger {
             let result = (outcome.status == Status::Failed, outcome.status, &catalogue[outcome.error]);
             (&catalogue[origin.source], attempt.retry, attempt.started_at, result)
         };
+        let mut is_renamed = false;
         self.runs[shift.first as usize..].iter_mut().for_each(|run| run.cases = 0);
         for (case, is_touched) in self.cases.iter_mut().zip(&is_touched) {
             let start = case.start_of(shift.first);
@@ -195,12 +203,11 @@ impl Ledger {
             }
             if let Some(latest) =
                 case.marks.last().filter(|_| *is_touched).map(|mark| attempts[mark.attempt as usize].subject)
-                && std::mem::replace(&mut case.subject, latest) != latest
             {
-                self.owners.take();
+                is_renamed |= std::mem::replace(&mut case.subject, latest) != latest;
             }
         }
-        is_touched
+        (is_touched, is_renamed)
     }
 
     /// The step that tells most about each failed attempt of the runs from this one on.
@@ -242,18 +249,24 @@ impl Ledger {
         }
     }
 
-    fn find_failures(&mut self, shift: &Shift, is_touched: &[bool]) {
-        let earlier: Verdicts = self
-            .verdicts
-            .take()
-            .map_or_else(|| std::mem::take(&mut self.kept_verdicts), std::sync::Arc::unwrap_or_clone);
+    fn find_failures(&mut self, shift: &Shift, is_touched: &[bool], is_renamed: bool) {
+        if let Some(verdicts) = self.verdicts.take() {
+            self.kept_verdicts = Arc::unwrap_or_clone(verdicts);
+        }
+        for (failure, kept) in self.failures.iter().zip(&mut self.kept_verdicts) {
+            kept.take_if(|_| is_touched.get(failure.case as usize) != Some(&false));
+            kept.iter_mut().for_each(|kept| kept.witness = kept.witness.and_then(|run| shift.numbers[run as usize]));
+        }
+        // Names settle the order of failures that started together.
+        let since = if is_renamed {
+            i64::MIN
+        } else {
+            self.runs.get(shift.first as usize).map_or(i64::MAX, |run| run.started_at)
+        };
+        let settled =
+            self.failures.iter().take_while(|failure| failure.run < shift.first && failure.started_at < since).count();
         let (mut failures, mut moved) = (Vec::<(Failure, Option<Judgement>)>::new(), HashMap::default());
-        failures.reserve(self.failures.len());
-        for (failure, judgement) in std::mem::take(&mut self.failures).into_iter().zip(earlier) {
-            let judgement =
-                judgement.filter(|_| is_touched.get(failure.case as usize) == Some(&false)).map(|judgement| {
-                    Judgement { witness: judgement.witness.and_then(|run| shift.numbers[run as usize]), ..judgement }
-                });
+        for (failure, judgement) in self.failures.drain(settled..).zip(self.kept_verdicts.drain(settled..)) {
             if failure.run < shift.first {
                 failures.push((failure, judgement));
             } else if let Some(judgement) = judgement {
@@ -276,10 +289,11 @@ impl Ledger {
             let by_time = (one.started_at, one.run).cmp(&(other.started_at, other.run));
             by_time.then_with(|| (name(one.case), one.position).cmp(&(name(other.case), other.position)))
         });
-        for ((failure, _), number) in failures.iter().zip(0..) {
-            self.cases[failure.case as usize].marks[failure.position as usize].result = number;
+        for (failure, judgement) in failures {
+            self.cases[failure.case as usize].marks[failure.position as usize].result = self.failures.len() as u32;
+            self.failures.push(failure);
+            self.kept_verdicts.push(judgement);
         }
-        (self.failures, self.kept_verdicts) = failures.into_iter().unzip();
     }
 }
 

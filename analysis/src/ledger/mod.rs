@@ -23,7 +23,7 @@ pub(crate) struct Run {
     pub(crate) started_at: i64,
     pub(crate) last_started_at: i64,
     pub(crate) ended_at: i64,
-    /// Equal for runs of one commit. A run that names none is its own.
+    /// The number of the first run of its commit. A run that names none is its own.
     pub(crate) revision: u32,
     /// `None` is its package's default branch.
     pub(crate) branch: Option<Text>,
@@ -102,6 +102,7 @@ pub struct Ledger {
     /// Oldest first.
     pub(crate) runs: Vec<Run>,
     pub(crate) run_of_origin: Vec<u32>,
+    pub(crate) last_run_of_revision: Vec<u32>,
     pub(crate) environment_of_origin: Vec<Text>,
     pub(crate) has_environments: bool,
     pub(crate) last_started_at: i64,

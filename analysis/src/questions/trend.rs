@@ -7,7 +7,7 @@ use testlake_proto::{Blame, By, Per, Trend, Verdict};
 use crate::catalogue::Status;
 use crate::ledger::{DAY_MICROS, Tally};
 use crate::table::{ratio, row};
-use crate::{Attempt, Choice, Table, Text};
+use crate::{Choice, Origin, Table, Text};
 
 row!(
     struct Period {
@@ -43,32 +43,41 @@ pub(super) fn table<'a>(choice: &'a Choice<'a>, asked: &Trend) -> Table<'a> {
     let mut firsts = HashMap::default();
     let cases = (0..ledger.cases.len() as u32).filter(|_| by == By::Owner);
     let first_with_owners: Vec<u32> = cases.map(|case| *firsts.entry(ledger.owners(case)).or_insert(case)).collect();
-    let key = |attempt: &Attempt| {
-        let (origin, day) = (&catalogue[attempt.origin], attempt.started_at / DAY_MICROS);
+    let key = |origin: &Origin, attempt: usize, started_at: i64| {
+        let (subject, day) = (|| ledger.attempts[attempt].subject, started_at / DAY_MICROS);
         let share = match by {
             By::Package => Share::Package(origin.package),
             By::Project => Share::Package(origin.project),
-            By::Tag => Share::Tags(catalogue[attempt.subject].tags),
-            By::Owner => Share::Owners(first_with_owners[ledger.case_of_subject[attempt.subject.index()] as usize]),
+            By::Tag => Share::Tags(catalogue[subject()].tags),
+            By::Owner => Share::Owners(first_with_owners[ledger.case_of_subject[subject().index()] as usize]),
         };
         // 1970 began on a Thursday.
         (origin.project, share, if asked.per == Per::Week { day - (day + 3) % 7 } else { day })
     };
     let mut tallies = HashMap::<_, (Tally, u64)>::default();
     for block in &ledger.blocks {
-        let attempts = &ledger.attempts[block.attempts.clone()];
+        let (origin, attempts) =
+            (&catalogue[block.origin], block.attempts.clone().zip(&ledger.attempts[block.attempts.clone()]));
         match choice.takes_block(block) {
             Some(false) => {}
             Some(true) if matches!(by, By::Package | By::Project) => {
-                tallies.entry(key(&attempts[0])).or_default().0.merge(&block.tally)
+                tallies.entry(key(origin, block.attempts.start, block.first_at)).or_default().0.merge(&block.tally)
             }
-            _ => attempts.iter().filter(|attempt| choice.takes(attempt)).for_each(|attempt| {
-                tallies.entry(key(attempt)).or_default().0.add(attempt, catalogue[attempt.outcome].status);
+            _ => attempts.filter(|(_, attempt)| choice.takes(attempt)).for_each(|(number, attempt)| {
+                tallies
+                    .entry(key(origin, number, attempt.started_at))
+                    .or_default()
+                    .0
+                    .add(attempt, catalogue[attempt.outcome].status);
             }),
         }
     }
     for (failure, _) in choice.judged(&Blame { verdict: Some(Verdict::Flaky), ..Blame::default() }) {
-        tallies.entry(key(&ledger.attempts[failure.attempt as usize])).or_default().1 += 1;
+        // Its run is nearer at hand than its attempt.
+        tallies
+            .entry(key(&ledger.run(failure.run).origin, failure.attempt as usize, failure.started_at))
+            .or_default()
+            .1 += 1;
     }
 
     let mut periods = HashMap::<_, (Tally, u64)>::default();

@@ -139,6 +139,24 @@ impl<'a> Past<'a> {
         passed
     }
 
+    /// Whether the failure's case passed in any run of this revision, which is the failure's own.
+    fn has_passed_on(self, failure: &Failure, revision: u32) -> bool {
+        let (history, last_run) =
+            (self.ledger.history(failure.case), self.ledger.last_run_of_revision[revision as usize]);
+        let start = history[..failure.position as usize]
+            .iter()
+            .rposition(|mark| mark.run < revision)
+            .map_or(0, |before| before + 1);
+        let is_clean = |tries: &[Mark]| {
+            self.ledger.is_clean(&Vec::from_iter(tries.iter().copied().filter(|mark| self.knows(*mark))))
+        };
+        let near = by_run(&history[start..]).take_while(|tries| tries[0].run <= last_run);
+        near.filter(|tries| {
+            self.ledger.run(tries[0].run).revision == revision && tries.iter().any(|mark| mark.is_pass())
+        })
+        .any(is_clean)
+    }
+
     /// For the failures of these cases, at least.
     pub(crate) fn verdicts(self, cases: impl FnOnce() -> HashSet<u32>) -> Arc<Verdicts> {
         if self.ledger.last_started_at < self.until {

@@ -2,7 +2,7 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Judgement, Past, Rule, Verdicts, passing_run};
+use super::{Judgement, Past, Rule, Verdicts};
 use crate::ledger::{Failure, Mark};
 use crate::signature;
 
@@ -32,11 +32,6 @@ enum Fate {
     Open,
 }
 
-struct Judge<'a> {
-    past: Past<'a>,
-    passed: HashMap<u32, Vec<(u32, u32)>>,
-}
-
 /// Judges each symptom that one of `asked` has.
 pub(super) fn judge<'a>(past: Past<'a>, asked: impl Iterator<Item = &'a Failure>, verdicts: &mut Verdicts) {
     let key = |failure: &Failure| (past.ledger.run(failure.run).origin.project, failure.signature.symptom);
@@ -44,15 +39,14 @@ pub(super) fn judge<'a>(past: Past<'a>, asked: impl Iterator<Item = &'a Failure>
     for (number, failure) in past.failures().iter().enumerate() {
         by_symptom.entry(key(failure)).and_modify(|numbers| numbers.push(number));
     }
-    let mut judge = Judge { past, passed: HashMap::default() };
     for numbers in by_symptom.into_values().filter(|numbers| numbers.len() >= FEW_TESTS) {
-        judge.symptom(&numbers, verdicts);
+        past.judge_symptom(&numbers, verdicts);
     }
 }
 
-impl Judge<'_> {
-    fn symptom(&mut self, numbers: &[usize], verdicts: &mut Verdicts) {
-        let (ledger, failures) = (self.past.ledger, self.past.failures());
+impl Past<'_> {
+    fn judge_symptom(self, numbers: &[usize], verdicts: &mut Verdicts) {
+        let (ledger, failures) = (self.ledger, self.failures());
         let symptom = failures[numbers[0]].signature.symptom;
         let is_blank = symptom.error_type.is_empty() && symptom.message.is_empty();
         let is_from_code =
@@ -119,18 +113,15 @@ impl Judge<'_> {
         }
     }
 
-    fn fate(&mut self, failure: &Failure, incident: &HashSet<u32>) -> Fate {
-        let (past, ledger) = (self.past, self.past.ledger);
-        let (run, passed) = (
-            ledger.run(failure.run),
-            self.passed.entry(failure.case).or_insert_with(|| past.passed_revisions(&past.history(failure.case))),
-        );
-        if passing_run(passed, run.revision).is_some() {
+    fn fate(self, failure: &Failure, incident: &HashSet<u32>) -> Fate {
+        let ledger = self.ledger;
+        let run = ledger.run(failure.run);
+        if self.has_passed_on(failure, run.revision) {
             return Fate::Recovered;
         }
         let (before, after) = ledger.history(failure.case).split_at(failure.position as usize);
         let is_outside =
-            |mark: &&Mark| !mark.is_skip() && (mark.is_pass() || !incident.contains(&mark.run)) && past.knows(**mark);
+            |mark: &&Mark| !mark.is_skip() && (mark.is_pass() || !incident.contains(&mark.run)) && self.knows(**mark);
         let is_on_branch = |mark: &&Mark| ledger.run(mark.run).branch == run.branch;
         let is_near = |mark: &&Mark| is_on_branch(mark) || ledger.run(mark.run).branch.is_none();
         let later = || after.iter().take(MAX_DISTANCE).filter(|mark| mark.run != failure.run).filter(is_outside);

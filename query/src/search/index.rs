@@ -295,17 +295,18 @@ impl Index {
         self.entries.push(entry);
     }
 
-    /// For the rows that hold `needle` in one of the `searched` columns, and have the sieve's traits.
+    /// For the rows that hold the text, if there is one, in one of its columns, and have the sieve's traits.
     pub(super) fn find(
         &self,
         kind: Kind,
         groups: &[RowGroup],
         sieve: &Sieve,
-        needle: &Needle,
-        searched: &[&str],
+        text: Option<(&Needle, &[&str])>,
     ) -> Matches<'_> {
+        let (needle, searched) = text.unzip();
         // Bit 0 is a match whatever the numbers are, and each further bit a fit.
-        let (fits, mut matches) = (fits(needle.folded()), vec![0_u8; self.templates.bounds.len() - 1]);
+        let (fits, mut matches) =
+            (needle.map_or_else(Vec::new, |needle| fits(needle.folded())), vec![0_u8; self.templates.bounds.len() - 1]);
         let place = |group: &RowGroup| Some(self.files.get(&identity(&group.file.file))?.1.start + group.number);
         let possible = |place: usize| {
             let is_possible =
@@ -317,7 +318,7 @@ impl Index {
         // Counting the rows of a fit costs more than reading one or two row groups.
         let has_many_fits = places.iter().flatten().filter(|(_, fits)| *fits != 0).count() > 2;
         for (pattern, bit) in
-            [needle].into_iter().chain(fits.iter().filter(|_| has_many_fits).map(|fit| &fit.pattern)).zip(0..)
+            needle.into_iter().chain(fits.iter().filter(|_| has_many_fits).map(|fit| &fit.pattern)).zip(0..)
         {
             pattern.find_all(
                 &self.templates.letters,
@@ -327,7 +328,8 @@ impl Index {
             );
         }
         let [texts, traits] = columns(kind);
-        let searched = Vec::from_iter((0..texts.len()).filter(|column| searched.contains(&texts[*column])));
+        let searched =
+            Vec::from_iter((0..texts.len()).filter(|column| searched.unwrap_or_default().contains(&texts[*column])));
         let takes = Vec::from_iter(traits.iter().map(|column| {
             let tests = || sieve.tests.iter().filter(move |(own, _)| own == column);
             Vec::from_iter(
@@ -336,9 +338,11 @@ impl Index {
         }));
         let mut found = vec![(0, if has_many_fits { 0 } else { u8::MAX }); self.entries.len()];
         let mut shapes = vec![(false, false); self.shapes.items.len()];
-        let may_match = matches.iter().any(|bits| *bits != 0) || !sieve.found_elsewhere.is_empty();
+        let may_match = needle.is_none() || matches.iter().any(|bits| *bits != 0) || !sieve.found_elsewhere.is_empty();
         for (number, shape) in self.shapes.items.iter().enumerate().take_while(|_| may_match) {
-            let bits = searched.iter().fold(0, |bits, column| bits | matches[shape[*column] as usize]);
+            let bits = searched
+                .iter()
+                .fold(u8::from(needle.is_none()), |bits, column| bits | matches[shape[*column] as usize]);
             let has_traits = takes.iter().zip(&shape[texts.len()..]).all(|(takes, own)| takes[*own as usize]);
             shapes[number] = (has_traits, has_traits && bits & 1 == 1);
             for (group, count) in self.counts[number].iter().take_while(|_| has_traits && bits != 0) {
@@ -366,21 +370,30 @@ impl Matches<'_> {
     /// Adds the attempts that have a matching step in these entries.
     pub(super) fn add_keys(&self, entries: &[usize], keys: &mut Keys) {
         let (scripts, mut all) = (self.scripts(|(_, matches)| matches), Vec::new());
-        entries.iter().for_each(|entry| all.extend(self.index.entries[*entry].keys_with(&scripts)));
+        for entry in entries.iter().map(|entry| &self.index.entries[*entry]) {
+            all.extend(
+                entry
+                    .keys
+                    .iter()
+                    .zip(&entry.scripts)
+                    .filter(|(_, script)| scripts[**script as usize])
+                    .map(|(key, _)| *key),
+            );
+        }
         keys.extend(all);
     }
 
-    /// Counts the attempts too that have the traits and are among `keys`.
-    pub(super) fn also(&mut self, keys: &Keys) {
-        let scripts = self.scripts(|(has_traits, matches)| has_traits && !matches);
+    /// Counts the attempts again, with what the sieve asks of their keys.
+    pub(super) fn recount(&mut self, sieve: &Sieve) {
+        let (has_traits, matches) = (self.scripts(|(has_traits, _)| has_traits), self.scripts(|(_, matches)| matches));
+        let passes = |(key, script): &(&u64, &u32)| {
+            has_traits[**script as usize]
+                && (matches[**script as usize] || sieve.found_elsewhere.contains(key))
+                && sieve.required.iter().all(|keys| keys.contains(key))
+        };
         for (entry, count) in self.groups.iter_mut().flatten() {
-            *count += self.index.entries[*entry].keys_with(&scripts).filter(|key| keys.contains(key)).count();
+            let Entry { keys, scripts, .. } = &self.index.entries[*entry];
+            *count = keys.iter().zip(scripts).filter(passes).count();
         }
-    }
-}
-
-impl Entry {
-    fn keys_with(&self, scripts: &[bool]) -> impl Iterator<Item = u64> {
-        self.keys.iter().zip(&self.scripts).filter(|(_, script)| scripts[**script as usize]).map(|(key, _)| *key)
     }
 }

@@ -141,7 +141,10 @@ async fn counted(session: &Session, kind: Kind, sieve: &Sieve) -> Result<Vec<(Ro
         Some(known) => known.into_iter().map(|known| known.map(|(_, count)| count)).collect(),
         None => groups
             .iter()
-            .map(|group| (sieve.text.is_none() && sieve.takes_all_but(group, &[])).then(|| group.rows()))
+            .map(|group| {
+                (sieve.text.is_none() && sieve.required.is_empty() && sieve.takes_all_but(group, &[]))
+                    .then(|| group.rows())
+            })
             .collect(),
     };
     Ok(groups.into_iter().zip(counts).collect())
@@ -165,13 +168,16 @@ async fn ask_index<T>(
         .tests
         .iter()
         .find_map(|test| if let ("url", TextTest::Holds(needle)) = test { Some(needle) } else { None });
-    let (needle, searched): (&Needle, &[&str]) = match (&sieve.text, by_url) {
-        (Some((needle, columns)), _) => (needle, columns),
+    let text: Option<(&Needle, &[&str])> = match (&sieve.text, by_url) {
+        (Some((needle, columns)), _) => Some((needle, columns)),
         (None, Some(needle)) => {
             settled.push("url");
-            (needle, &["url"])
+            Some((needle, &["url"]))
         }
-        (None, None) => return Ok(None),
+        (None, None) if sieve.required.is_empty() && sieve.tests.iter().all(|(column, _)| *column != "type") => {
+            return Ok(None);
+        }
+        (None, None) => None,
     };
     let mut known = index.read().await;
     if groups.iter().any(|group| known.lacks(&group.file)) {
@@ -182,9 +188,9 @@ async fn ask_index<T>(
         growing.catch_up(&session.snapshot, files).await?;
         known = growing.downgrade();
     }
-    let mut matches = known.find(kind, groups, sieve, needle, searched);
-    if !sieve.found_elsewhere.is_empty() {
-        matches.also(&sieve.found_elsewhere);
+    let mut matches = known.find(kind, groups, sieve, text);
+    if !sieve.found_elsewhere.is_empty() || !sieve.required.is_empty() {
+        matches.recount(sieve);
     }
     for (known, group) in matches.groups.iter_mut().zip(groups) {
         known.take_if(|(_, count)| *count > 0 && !sieve.takes_all_but(group, &settled));

@@ -10,7 +10,7 @@ use axum::http::{HeaderMap, Method, Uri, header};
 use axum::response::IntoResponse;
 use serde::Deserialize;
 use serde_json::json;
-use testlake_proto::{Access, Operation, Paging, Problem, ProblemKind, Rights, Routes};
+use testlake_proto::{Access, Operation, Paging, Problem, ProblemKind, Rights, Routes, read_body};
 
 use super::flight::Flight;
 use super::{Form, MAX_QUERY_BYTES, Sandbox};
@@ -54,9 +54,7 @@ async fn sql(
     }
     let projects = rights.to(Access::Read)?;
     refuse_others(&uri, &[&names::<Paging>()])?;
-    let body = axum::body::to_bytes(body, MAX_BODY_BYTES).await.map_err(|_| {
-        ProblemKind::TooLarge.because(format!("the query was cut off, or is over {} MiB", MAX_QUERY_BYTES >> 20))
-    })?;
+    let body = read_body(&headers, body, MAX_BODY_BYTES).await?;
     let Statement { query } = serde_json::from_slice(&body)
         .map_err(|_| ProblemKind::BadInput.because(r#"the body must be {"query": "SELECT …"}"#))?;
     let accepted = headers.get(header::ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();

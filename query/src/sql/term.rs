@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, Int32Array, NullArray, RecordBatch, RecordBatchOptions, new_null_array,
 };
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::{cast, concat, take};
 use arrow::datatypes::{DataType, Field, Int32Type, Schema, SchemaRef};
 use datafusion::common::Result;
@@ -36,6 +37,15 @@ pub(super) fn codes(column: &ArrayRef) -> Int32Array {
     Int32Array::from_iter_values(column.keys().iter().map(|code| code.unwrap_or(column.values().len() as i32)))
 }
 
+/// From bytes of 0 and 1. One multiplication gathers eight of them in its top byte.
+fn packed(flags: &[u8]) -> BooleanBuffer {
+    let (whole, rest) = flags.as_chunks::<8>();
+    let mut last = [0; 8];
+    last[..rest.len()].copy_from_slice(rest);
+    let gather = |eight: &[u8; 8]| (u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8;
+    BooleanBuffer::new(Vec::from_iter(whole.iter().chain([&last]).map(gather)).into(), 0, flags.len())
+}
+
 impl Term {
     pub(super) fn new(expression: Arc<dyn PhysicalExpr>, input: &Schema) -> Self {
         let columns = Vec::from_iter(collect_columns(&expression).iter().map(|column| column.index()));
@@ -59,7 +69,17 @@ impl Term {
                 column(only).as_any_dictionary_opt().filter(|coded| !self.is_volatile && coded.values().len() < rows)
             && let Ok(of_entries) = self.of_entries(coded.values(), coded.null_count() > 0)
         {
-            return Ok(take(&of_entries, &codes(column(only)), None)?);
+            let codes = codes(column(only));
+            let Some(flags) = of_entries.as_boolean_opt().filter(|flags| flags.null_count() == 0) else {
+                return Ok(take(&of_entries, &codes, None)?);
+            };
+            let (codes, is_true) = (&codes.values()[..], Vec::from_iter(flags.values()));
+            let passes = match flags.true_count() {
+                0 => BooleanBuffer::new_unset(rows),
+                all if all == flags.len() => BooleanBuffer::new_set(rows),
+                _ => packed(&Vec::from_iter(codes.iter().map(|code| u8::from(is_true[*code as usize])))),
+            };
+            return Ok(Arc::new(BooleanArray::from(passes)));
         }
         let batch = self.batch(rows, |place| uncoded(column(place)))?;
         match (self.expression.evaluate(&batch), chosen) {
