@@ -19,6 +19,9 @@ class Request:
     path: str
     status: int
     answer_bytes: int
+    # By `time.monotonic`.
+    started: float
+    ended: float
 
 
 @contextmanager
@@ -36,14 +39,19 @@ def proxied(lake: Lake, delay_seconds: float = 0) -> Iterator[tuple[Lake, list[R
                 super().handle()
 
         def forward(self) -> None:
+            started = time.monotonic()
             body = self.rfile.read(int(self.headers.get("content-length", 0)))
             time.sleep(delay_seconds)
             # The signature covers Host, so that too goes on unchanged.
             self.store.request(self.command, self.path, body or None, dict(self.headers))
             answer = self.store.getresponse()
             content = answer.read()
+            if self.command == "PUT" and answer.status != 200:
+                # MinIO hangs up after refusing a write, which would cost the next request a retry.
+                self.store.close()
             method = "LIST" if "list-type=" in self.path else self.command
-            requests.append(Request(method, self.path, answer.status, len(content)))
+            times = started, time.monotonic()
+            requests.append(Request(method, self.path, answer.status, len(content), *times))
             self.send_response_only(answer.status)
             for name, value in answer.getheaders():
                 if name.lower() == "transfer-encoding":
