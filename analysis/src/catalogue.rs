@@ -177,6 +177,8 @@ pub struct Cataloguer {
     texts: HashMap<u128, Text>,
     origins: HashMap<Origin, Id<Origin>>,
     subjects: HashMap<Subject, Id<Subject>>,
+    /// By `test_id`. Comparing a few costs less than hashing one.
+    latest_subjects: Vec<[Option<Id<Subject>>; 3]>,
     outcomes: HashMap<([Text; 3], u128), Id<Outcome>>,
     /// By the hash of an error and a stack without their numbers.
     signatures: HashMap<u128, (Symptom, Text)>,
@@ -216,7 +218,16 @@ impl Cataloguer {
     }
 
     pub fn subject(&mut self, subject: Subject) -> Id<Subject> {
-        entry(&mut self.subjects, &mut self.catalogue.subjects, subject, subject)
+        let test = subject.test_id.0 as usize;
+        if self.latest_subjects.len() <= test {
+            self.latest_subjects.resize(test + 1, [None; _]);
+        }
+        let latest = &mut self.latest_subjects[test];
+        if let Some(known) = latest.iter().flatten().find(|known| self.catalogue[**known] == subject) {
+            return *known;
+        }
+        latest.rotate_right(1);
+        *latest[0].insert(entry(&mut self.subjects, &mut self.catalogue.subjects, subject, subject))
     }
 
     /// The stack is not kept.

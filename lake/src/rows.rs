@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BooleanBuilder, Float64Builder, Int64Builder, ListBuilder, RecordBatch, StringBuilder,
+    ArrayRef, AsArray, BooleanBuilder, Float64Builder, Int64Builder, ListBuilder, RecordBatch, StringBuilder,
     TimestampMicrosecondBuilder,
 };
 use testlake_proto::{Attempt, Capture, Outcome, Run, Step, Test, Timestamp, test_id};
@@ -49,6 +49,8 @@ pub struct RowsBuilder {
     blobs: Vec<Blob>,
     bytes: usize,
     nothing: Nothing,
+    /// Of the largest group of each kind the last time: its rows, and each column's bytes of text.
+    sizes: BTreeMap<Kind, (usize, Vec<usize>)>,
 }
 
 /// The parts that a row's kind does not use.
@@ -140,13 +142,31 @@ impl RowsBuilder {
                 rows: RecordBatch::try_new(kind.schema(), columns).expect("one list gives both"),
             }
         };
-        Rows { groups: groups.into_iter().map(group).collect(), blobs }
+        let groups: Vec<Group> = groups.into_iter().map(group).collect();
+        for Group { kind, rows, .. } in &groups {
+            let texts = rows
+                .columns()
+                .iter()
+                .map(|column| column.as_string_opt::<i32>().map_or(0, |texts| texts.value_data().len()));
+            let largest = self.sizes.entry(*kind).or_default();
+            *largest = std::cmp::max(std::mem::take(largest), (rows.num_rows(), texts.collect()));
+        }
+        Rows { groups, blobs }
     }
 
     fn append(&mut self, kind: Kind, rows: &[Row<'_>]) {
         for rows in rows.chunk_by(|one, next| (one.day(), one.attempt.revision) == (next.day(), next.attempt.revision))
         {
-            let new_builders = || kind.columns().into_iter().map(|(_, source)| Builder::new(source)).collect();
+            // Only a kind's first group gets room to start with: a batch of old runs can touch thousands of days.
+            let new_builders = || {
+                let (rows, texts) = self.sizes.remove(&kind).unwrap_or_default();
+                let sizes = texts.into_iter().chain(std::iter::repeat(0));
+                kind.columns()
+                    .into_iter()
+                    .zip(sizes)
+                    .map(|((_, source), bytes)| Builder::new(source, rows + rows / 8, bytes + bytes / 8))
+                    .collect()
+            };
             for builder in self
                 .groups
                 .entry((kind, rows[0].day(), rows[0].attempt.revision.min(crate::seals::PURGED - 1)))
@@ -188,22 +208,21 @@ enum Builder {
 }
 
 impl Builder {
-    /// Without room to start with: a batch of old runs can touch thousands of days.
-    fn new(source: Source) -> Self {
-        let texts = || StringBuilder::with_capacity(0, 0);
+    fn new(source: Source, rows: usize, text_bytes: usize) -> Self {
+        let texts = || StringBuilder::with_capacity(rows, text_bytes);
         match source {
             Source::Text(read) => Self::Text(texts(), read),
             // With memory behind its empty texts: `memcmp` is slow without.
-            Source::Key(read) => Self::Key(StringBuilder::with_capacity(0, 64), read),
+            Source::Key(read) => Self::Key(StringBuilder::with_capacity(rows, text_bytes.max(64)), read),
             Source::Texts(read) => {
-                Self::Texts(ListBuilder::with_capacity(texts(), 0).with_field(schema::list_element()), read)
+                Self::Texts(ListBuilder::with_capacity(texts(), rows).with_field(schema::list_element()), read)
             }
             Source::Json(read) => Self::Json(texts(), read),
-            Source::Integer(read) => Self::Integer(Int64Builder::with_capacity(0), read),
-            Source::Float(read) => Self::Float(Float64Builder::with_capacity(0), read),
-            Source::Flag(read) => Self::Flag(BooleanBuilder::with_capacity(0), read),
+            Source::Integer(read) => Self::Integer(Int64Builder::with_capacity(rows), read),
+            Source::Float(read) => Self::Float(Float64Builder::with_capacity(rows), read),
+            Source::Flag(read) => Self::Flag(BooleanBuilder::with_capacity(rows), read),
             Source::Time(read) => {
-                Self::Time(TimestampMicrosecondBuilder::with_capacity(0).with_timezone(schema::UTC), read)
+                Self::Time(TimestampMicrosecondBuilder::with_capacity(rows).with_timezone(schema::UTC), read)
             }
         }
     }

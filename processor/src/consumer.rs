@@ -15,8 +15,8 @@ const DEFAULTS: [(&str, &str); 5] = [
     ("session.timeout.ms", "10000"),
     ("heartbeat.interval.ms", "1000"),
     // These bound the memory of messages that wait, and resume fetching soon after they are taken.
-    ("queued.max.messages.kbytes", "32768"),
-    ("fetch.max.bytes", "4194304"),
+    ("queued.max.messages.kbytes", "16384"),
+    ("fetch.max.bytes", "1048576"),
     ("fetch.queue.backoff.ms", "20"),
 ];
 

@@ -3,6 +3,7 @@
 //! The lake's offsets are the only record of progress, so a crash at any point loses and doubles nothing. Kafka's own
 //! committed offsets are kept up for lag monitors alone.
 
+mod committing;
 mod consumer;
 mod decode;
 mod lag;

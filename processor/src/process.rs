@@ -8,14 +8,13 @@ use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset, TopicPartitionList};
-use testlake_lake::{Advance, Committer, Lake, LakeError, Metrics, Position, Reject, RowsBuilder};
-use testlake_proto::{Problem, ProblemKind, Timestamp};
+use testlake_lake::{Advance, Lake, Metrics, Position, Reject, RowsBuilder};
+use testlake_proto::{Problem, ProblemKind};
 use testlake_redact::{Recall, Redacted, Redactor};
 use tokio::runtime::Handle;
-use tokio::sync::Mutex;
-use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
+use crate::committing::{Committing, Job};
 use crate::consumer::{self, Member};
 use crate::decode::{decode, position_after, redact};
 use crate::slow_lane::SlowLane;
@@ -32,7 +31,7 @@ pub struct Processor {
     lake: Lake,
     metrics: Metrics,
     runtime: Handle,
-    committer: Arc<Mutex<Committer>>,
+    committing: Committing,
     redactor: Redactor,
     rules_read_at: Option<Instant>,
     slow_lane: SlowLane,
@@ -46,7 +45,8 @@ pub struct Processor {
     /// While it is set nothing is read. From then on, reading starts again at the lake's offsets.
     restart_at: Option<Instant>,
     pending: Pending,
-    committing: Option<Commit>,
+    /// How far the commit under way reaches.
+    under_way: Option<BTreeMap<i32, Position>>,
 }
 
 #[derive(Default)]
@@ -58,16 +58,11 @@ struct Pending {
     since: Option<Instant>,
 }
 
-struct Commit {
-    task: JoinHandle<Result<(), LakeError>>,
-    reached: BTreeMap<i32, Position>,
-}
-
 impl Processor {
     /// Needs a Tokio runtime's context.
     pub fn join(settings: Settings, lake: Lake, metrics: Metrics) -> Result<Self, Problem> {
         let member = consumer::join(&settings).map_err(unavailable)?.into();
-        let committer = Arc::new(Mutex::new(Committer::new(lake.clone(), metrics.clone())));
+        let committing = Committing::start(lake.clone(), metrics.clone(), Handle::current());
         // Two copies of a message must give the same rows, whatever came before each.
         let redactor = Redactor::new(Recall::Nothing);
         let (slow_lane, early_rejects, partitions, read_to, stored, pending) = Default::default();
@@ -78,7 +73,7 @@ impl Processor {
             lake,
             metrics,
             runtime,
-            committer,
+            committing,
             redactor,
             rules_read_at: None,
             slow_lane,
@@ -89,7 +84,7 @@ impl Processor {
             stored,
             restart_at: None,
             pending,
-            committing: None,
+            under_way: None,
         })
     }
 
@@ -136,10 +131,8 @@ impl Processor {
             (None, _) => {}
         }
         self.tend_slow_lane()?;
-        if self.committing.as_ref().is_some_and(|commit| commit.task.is_finished()) {
-            self.finish_commit()?;
-        }
-        let is_old = self.committing.is_none()
+        self.take_outcome(false)?;
+        let is_old = self.under_way.is_none()
             && self.pending.since.is_some_and(|since| since.elapsed() >= self.settings.flush_age);
         if is_old || self.pending.rows.bytes() >= self.settings.flush_bytes { self.start_commit() } else { Ok(()) }
     }
@@ -312,35 +305,30 @@ impl Processor {
 
     fn start_commit(&mut self) -> Result<(), Problem> {
         self.finish_commit()?;
-        let Pending { mut rows, events, reached, oldest_published_ms, since: Some(_) } =
-            std::mem::take(&mut self.pending)
-        else {
+        if self.pending.since.is_none() {
             return Ok(());
-        };
+        }
+        let Pending { mut rows, events, reached, oldest_published_ms, .. } = std::mem::take(&mut self.pending);
         let advance = |(partition, to): (&i32, &Position)| Advance {
             partition: self.settings.lake_name(*partition),
             from: self.stored.insert(*partition, Some(*to)).flatten(),
             to: *to,
         };
         let advances: Vec<Advance> = reached.iter().map(advance).collect();
-        let (committer, rows, metrics) = (self.committer.clone(), rows.finish(), self.metrics.clone());
-        let task = self.runtime.spawn(async move {
-            let outcome = committer.lock().await.commit(vec![rows], &advances).await;
-            metrics.settle(events, outcome.is_ok());
-            if let Some(published_ms) = oldest_published_ms.filter(|_| outcome.is_ok()) {
-                metrics
-                    .freshness
-                    .set(((Timestamp::now().micros() / 1000).saturating_sub(published_ms)).max(0) as f64 / 1000.0);
-            }
-            outcome.map(drop)
-        });
-        self.committing = Some(Commit { task, reached });
+        self.committing.begin(Job { rows: rows.finish(), advances, events, oldest_published_ms })?;
+        // It remembers how much room the rows took.
+        (self.pending.rows, self.under_way) = (rows, Some(reached));
         Ok(())
     }
 
     fn finish_commit(&mut self) -> Result<(), Problem> {
-        let Some(Commit { task, reached }) = self.committing.take() else { return Ok(()) };
-        self.runtime.block_on(task).map_err(|cause| ProblemKind::Internal.because(cause))??;
+        self.take_outcome(true)
+    }
+
+    fn take_outcome(&mut self, waits: bool) -> Result<(), Problem> {
+        let Some(outcome) = self.under_way.as_ref().and_then(|_| self.committing.outcome(waits)) else { return Ok(()) };
+        let reached = self.under_way.take().unwrap_or_default();
+        outcome?;
         let offsets = reached
             .into_iter()
             .map(|(partition, next)| ((self.settings.topic.clone(), partition), Offset::Offset(next.offset)));

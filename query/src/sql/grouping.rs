@@ -159,10 +159,10 @@ fn combinations(keys: &[&ArrayRef], rows: usize) -> (Vec<usize>, Vec<u32>) {
             possible = renumber(&mut numbers, possible).len() as u64;
         }
         if choices > 1 {
-            numbers
-                .iter_mut()
-                .zip(codes(key).values())
-                .for_each(|(number, code)| *number = *number * choices + *code as usize);
+            // Each fits 32 bits, and saying so lets the compiler use vector instructions.
+            numbers.iter_mut().zip(codes(key).values()).for_each(|(number, code)| {
+                *number = *number as u32 as usize * choices as u32 as usize + *code as u32 as usize
+            });
             possible *= choices as u64;
         }
     }

@@ -77,6 +77,10 @@ impl Term {
             let passes = match flags.true_count() {
                 0 => BooleanBuffer::new_unset(rows),
                 all if all == flags.len() => BooleanBuffer::new_set(rows),
+                1 => {
+                    let only = is_true.iter().position(|is_true| *is_true).unwrap_or_default() as i32;
+                    packed(&Vec::from_iter(codes.iter().map(|code| u8::from(*code == only))))
+                }
                 _ => packed(&Vec::from_iter(codes.iter().map(|code| u8::from(is_true[*code as usize])))),
             };
             return Ok(Arc::new(BooleanArray::from(passes)));
