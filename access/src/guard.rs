@@ -48,7 +48,7 @@ pub struct Guard {
     patience: Duration,
     openness: Mutex<Openness>,
     tokens: tokens::Known,
-    requests: Rate<String>,
+    requests: Rate<Option<String>>,
     look_ups: Rate<Option<IpAddr>>,
 }
 
@@ -103,8 +103,7 @@ impl Guard {
         Ok(routes.layer(middleware::from_fn_with_state((guard, has_pages), admit)))
     }
 
-    /// Returns a key for whoever showed it, and their rights.
-    pub(crate) async fn identify(&self, text: &str, request: &Parts) -> Result<(String, Rights), Problem> {
+    pub(crate) async fn identify(&self, text: &str, request: &Parts) -> Result<Rights, Problem> {
         if text.starts_with(tokens::PREFIX) {
             return self.tokens.rights(&self.lake, text, || self.look_ups.check(&peer(request))).await;
         }
@@ -125,8 +124,8 @@ impl Guard {
         }
         let missing = || ProblemKind::Unauthenticated.because(sign_in::NO_TOKEN);
         let text = credential(&request.headers).or_else(|| sign_in::session(&request.headers)).ok_or_else(missing)?;
-        let (caller, rights) = self.identify(&text, request).await?;
-        self.requests.check(&caller).map(|()| rights)
+        let rights = self.identify(&text, request).await?;
+        self.requests.check(&rights.key).map(|()| rights)
     }
 
     /// It does not ask the lake, so that a health check answers while the store is down.

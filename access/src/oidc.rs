@@ -154,8 +154,7 @@ impl Provider {
         Ok(Published { configuration, keys: serde_json::from_value(keys).map_err(|cause| self.unavailable(cause))? })
     }
 
-    /// Returns whom it is about, and their rights.
-    pub(crate) async fn rights(&self, text: &str, nonce: Option<&Nonce>) -> Result<(String, Rights), Problem> {
+    pub(crate) async fn rights(&self, text: &str, nonce: Option<&Nonce>) -> Result<Rights, Problem> {
         let refused = |cause: &str| ProblemKind::Unauthenticated.because(format!("the ID token is refused: {cause}"));
         let id_token: CoreIdToken = text.parse().map_err(|_| refused("it cannot be read"))?;
         let verify = |published: Arc<Published>| {
@@ -184,7 +183,7 @@ impl Provider {
         }
         let name = ["email", "preferred_username", "sub"].into_iter().find_map(|name| claims[name].as_str());
         let name = name.unwrap_or_default();
-        let mut rights = Rights::none(name.into());
+        let mut rights = Rights::none(name.into(), format!("{} {}", claims["iss"], claims["sub"]));
         for grant in self.settings.grants.iter().filter(|grant| grant.is_for(&claims)) {
             let projects = if grant.all_projects { Projects::All } else { Projects::Only(grant.projects.clone()) };
             rights.grant(&grant.access, &projects);
@@ -192,6 +191,6 @@ impl Provider {
         if rights.is_empty() {
             return Err(ProblemKind::Forbidden.because(format!("no grant in the server's settings is for {name}")));
         }
-        Ok((format!("{} {}", claims["iss"], claims["sub"]), rights))
+        Ok(rights)
     }
 }

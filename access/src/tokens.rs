@@ -115,7 +115,7 @@ impl Known {
         lake: &Lake,
         text: &str,
         may_look_up: impl FnOnce() -> Result<(), Problem>,
-    ) -> Result<(String, Rights), Problem> {
+    ) -> Result<Rights, Problem> {
         let unknown = || ProblemKind::Unauthenticated.because("the token is unknown");
         let id = text.get(PREFIX.len()..PREFIX.len() + ID_LENGTH).ok_or_else(unknown)?;
         let known = self.lock().get(id).cloned();
@@ -141,8 +141,8 @@ impl Known {
         if let Some(end) = token.end() {
             return Err(ProblemKind::Unauthenticated.because(format!("the token is {end}")));
         }
-        let mut rights = Rights::none(token.name);
+        let mut rights = Rights::none(token.name, token.id);
         rights.grant(&token.access, &token.projects);
-        Ok((token.id, rights))
+        Ok(rights)
     }
 }

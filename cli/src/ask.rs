@@ -53,6 +53,7 @@ pub(crate) struct ListWith<Own: clap::Args> {
 #[derive(clap::Args)]
 #[command(mut_arg("limit", |limit| limit.help("The most rows to list [default: all]")))]
 pub(crate) struct Sql {
+    /// One SELECT, in DataFusion's dialect
     query: String,
     #[command(flatten)]
     view: View,

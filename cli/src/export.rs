@@ -39,7 +39,7 @@ impl Export {
                     response.bytes_stream().map_err(move |cause| server.unavailable(cause)).boxed()
                 }
                 None => Queries::for_one_question(place.open_lake().await?, &filter)?
-                    .export(asked, filter)?
+                    .export(asked, filter, std::time::Duration::MAX, None)?
                     .map_ok(Into::into)
                     .boxed(),
             },

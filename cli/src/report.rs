@@ -50,6 +50,7 @@ pub(crate) struct Report {
 
 #[derive(clap::Args)]
 pub(crate) struct Trace {
+    /// As `runs` lists it
     run_id: String,
     /// The test's id or name, where the run has several traces
     #[arg(long)]
@@ -57,6 +58,7 @@ pub(crate) struct Trace {
     /// Where several have the run id
     #[arg(long, env = "TESTLAKE_PROJECT")]
     project: Option<String>,
+    /// Where several have the run id
     #[arg(long, env = "TESTLAKE_PACKAGE")]
     package: Option<String>,
     /// Save it here, and open nothing
@@ -144,7 +146,8 @@ fn make(
 ) -> Result<(String, Vec<u8>), Problem> {
     let missing = |what: &str| ProblemKind::NotFound.because(format!("the filters choose no {what}"));
     if last || given(&filter.run_id).is_some() {
-        let run = list(site, &["runs"], &filter, 1)?.pop().ok_or_else(|| missing("run"))?;
+        let newest = test.as_ref().filter(|_| last).map_or(vec!["runs"], |test| vec!["tests", test, "history"]);
+        let run = list(site, &newest, &filter, 1)?.pop().ok_or_else(|| missing("run"))?;
         filter = if last { in_run_of(&run, filter) } else { filter };
     }
     let attempt = test

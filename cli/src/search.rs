@@ -24,6 +24,9 @@ const FIELDS: &str = "test_name suite variant project package run_id branch comm
 pub(crate) struct Search {
     #[command(flatten)]
     search: testlake_proto::Search,
+    /// The same as --query
+    #[arg(conflicts_with = "q")]
+    text: Option<String>,
     /// In place of the table, each hit in full, with its matching steps
     #[arg(long, short, env = "TESTLAKE_VERBOSE")]
     verbose: bool,
@@ -68,7 +71,8 @@ fn last_search_file() -> Option<PathBuf> {
 
 impl Search {
     pub(crate) async fn run(self, place: &Place) -> Result<(), Problem> {
-        let Self { search, verbose, list: List { view, filter } } = self;
+        let Self { mut search, text, verbose, list: List { view, filter } } = self;
+        search.query = text.unwrap_or(search.query);
         let question = Question::Search(search);
         let mut page = ask::page(&question, filter, &view.paging, place).await?;
         let skipped = view.paging.cursor.as_ref().and_then(|cursor| cursor.parse().ok()).unwrap_or_default();

@@ -56,7 +56,7 @@ pub(crate) struct Serve {
     /// Go on where Kafka has lost messages that the lake lacks, and record the gap in `rejects`
     #[arg(long, env = "TESTLAKE_ACCEPT_GAPS")]
     accept_gaps: bool,
-    /// The processor rejects what the topic holds for any other project [default: all]
+    /// The gateway and the processor refuse the batches of any other project [default: all]
     #[arg(long, env = "TESTLAKE_TOPIC_PROJECTS", value_delimiter = ',', value_name = "PROJECTS")]
     topic_projects: Vec<String>,
     /// How often maintenance looks for work
@@ -82,6 +82,8 @@ impl Serve {
             self.listen.bind(Guard::new(lake.clone(), self.policy, stated.oidc.clone(), place.timeout)?).await?;
         rules::adopt(&lake, &stated.rules).await?;
         let has = |role: Role| self.roles.contains(&role);
+        let named = BTreeSet::from_iter(self.topic_projects.into_iter().filter(|name| !name.is_empty()));
+        let projects = if named.is_empty() { Projects::All } else { Projects::Only(named) };
         let (destination, processor) = match self.kafka.config()?.filter(|_| has(Role::Gateway) || has(Role::Processor))
         {
             Some(kafka) => {
@@ -92,8 +94,6 @@ impl Serve {
                 // One column of a commit must stay below Arrow's 2 GiB.
                 let flush_bytes = self.flush_bytes.as_u64().min(1 << 30) as usize;
                 let (group, flush_age, accept_gaps) = (self.group, self.flush_age, self.accept_gaps);
-                let named = BTreeSet::from_iter(self.topic_projects.into_iter().filter(|name| !name.is_empty()));
-                let projects = if named.is_empty() { Projects::All } else { Projects::Only(named) };
                 let settings = Settings {
                     kafka,
                     cluster_id,
@@ -103,7 +103,7 @@ impl Serve {
                     flush_bytes,
                     timeout,
                     accept_gaps,
-                    projects,
+                    projects: projects.clone(),
                 };
                 let processor = has(Role::Processor)
                     .then(|| Processor::join(settings, lake.clone(), metrics.clone()))
@@ -115,7 +115,7 @@ impl Serve {
             }
             None => (ingest::embedded(lake.clone(), metrics.clone()), None),
         };
-        let gateway = has(Role::Gateway).then(|| gateway_routes(destination, self.limits, place.timeout / 3));
+        let gateway = has(Role::Gateway).then(|| gateway_routes(destination, projects, self.limits, place.timeout / 3));
         let queries = has(Role::Query).then(|| Queries::new(lake.clone())).transpose()?;
         let queries = queries.map(|queries| reading_routes(queries, self.sql, place));
         if has(Role::Maintenance) {

@@ -19,7 +19,7 @@ const PAUSE_AFTER_DAMAGE: Duration = Duration::from_secs(60);
 #[derive(clap::Args, Clone, Copy)]
 pub(crate) struct Grace {
     /// How long a replaced or expired file stays, for the queries and backups that are reading it
-    #[arg(long, env = "TESTLAKE_GRACE", default_value = "1h", value_parser = humantime::parse_duration, value_name = "TIME")]
+    #[arg(long, help_heading = "Options", env = "TESTLAKE_GRACE", default_value = "1h", value_parser = humantime::parse_duration, value_name = "TIME")]
     grace: Duration,
 }
 

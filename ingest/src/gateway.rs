@@ -13,21 +13,27 @@ use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
 use futures::TryStreamExt;
 use testlake_proto::{
-    Access, Batch, Operation, Problem, ProblemKind, Rights, Routes, check_length, declared_length, given, read_body,
+    Access, Batch, Operation, Problem, ProblemKind, Projects, Rights, Routes, check_length, declared_length, given,
+    read_body,
 };
 use testlake_redact::{Recall, Redactor};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use crate::admission::{Admission, Turn};
-use crate::{Destination, Importer, Labels, Limits, Summary, Surroundings, formats};
+use crate::{Destination, Importer, Labels, Limits, Summary, Surroundings, formats, weight};
 
 /// Room for the largest capture, in base64.
 const MAX_EVENTS_BYTES: usize = 400 << 20;
+const MAX_WEIGHT: usize = 1 << 30;
+/// Admission counts bytes as they are sent, which usually take this many times more once decoded.
+const USUAL_EXPANSION: usize = 4;
 /// What a body of unknown length, or a report that is read in parts, is taken to hold in memory.
 const STREAM_BYTES: usize = 32 << 20;
 
 struct Gateway {
     destination: Destination,
+    /// Those that the destination takes.
+    projects: Projects,
     limits: Limits,
     /// Its siblings do the work, and share its memory of each run's secrets.
     redactor: Redactor,
@@ -36,9 +42,10 @@ struct Gateway {
 }
 
 /// A request that finds no room within `patience` is told to come again.
-pub fn gateway_routes(destination: Destination, limits: Limits, patience: Duration) -> Router {
+pub fn gateway_routes(destination: Destination, projects: Projects, limits: Limits, patience: Duration) -> Router {
     let (redactor, idle_redactors) = (Redactor::new(Recall::LiveRuns), Mutex::default());
-    let gateway = Gateway { destination, limits, redactor, idle_redactors, admission: Admission::new(patience) };
+    let gateway =
+        Gateway { destination, projects, limits, redactor, idle_redactors, admission: Admission::new(patience) };
     routes().router.with_state(Arc::new(gateway))
 }
 
@@ -62,13 +69,23 @@ async fn events(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Json<Summary>, Problem> {
-    let projects = rights.to(Access::Write)?.clone();
+    let projects = rights.to(Access::Write)?.among(&gateway.projects)?;
     let text_of = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     check_length(&headers, MAX_EVENTS_BYTES)?;
-    let turn = gateway.admission.admit(length(&headers), rights.holder.as_deref()).await?;
+    let mut turn = gateway.admission.admit(length(&headers), rights.key.as_deref()).await?;
     let is_protobuf = text_of(header::CONTENT_TYPE).contains("protobuf");
     let body = read_body(&headers, body, MAX_EVENTS_BYTES).await?;
-    let gateway = gateway.clone();
+    let weighed = body.clone();
+    let weigh = move || if is_protobuf { weight::of_protobuf(&weighed) } else { weight::of_json(weighed, MAX_WEIGHT) };
+    let weight = tokio::task::spawn_blocking(weigh).await.map_err(|cause| ProblemKind::Internal.because(cause))?;
+    if weight > MAX_WEIGHT {
+        let detail =
+            format!("the batches would take over {} GiB of memory; send them in several requests", MAX_WEIGHT >> 30);
+        return Err(ProblemKind::TooLarge.because(detail));
+    } else if weight > USUAL_EXPANSION * length(&headers).max(1 << 20) {
+        drop(turn);
+        turn = gateway.admission.admit(weight / USUAL_EXPANSION, rights.key.as_deref()).await?;
+    }
     blocking(turn, move || {
         let (mut summary, mut upload) = (Summary::default(), gateway.destination.upload().within(&projects));
         let idle = || gateway.idle_redactors.lock().unwrap_or_else(PoisonError::into_inner);
@@ -110,13 +127,13 @@ async fn reports(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Json<Summary>, Problem> {
-    let projects = rights.to(Access::Write)?;
+    let projects = &rights.to(Access::Write)?.among(&gateway.projects)?;
     if headers.get(header::CONTENT_TYPE).is_some_and(|media_type| media_type.as_bytes().starts_with(b"multipart/")) {
         return Err(ProblemKind::BadInput.because("send the file itself as the body, as curl's --data-binary does"));
     }
     let Query(labels) = labels.map_err(|refusal| ProblemKind::BadInput.because(refusal.body_text()))?;
     given(&labels.project).map_or(Ok(()), |project| projects.check(project))?;
-    let turn = gateway.admission.admit(length(&headers).min(STREAM_BYTES), rights.holder.as_deref()).await?;
+    let turn = gateway.admission.admit(length(&headers).min(STREAM_BYTES), rights.key.as_deref()).await?;
     let body = SyncIoBridge::new(StreamReader::new(body.into_data_stream().map_err(io::Error::other)));
     let mut importer =
         Importer::new(gateway.destination.upload().within(projects), labels, Surroundings::default(), gateway.limits);

@@ -12,6 +12,7 @@ mod live;
 mod send;
 mod spool;
 mod summary;
+mod weight;
 
 pub use formats::holds_reports;
 pub use gateway::{gateway_operations, gateway_routes};

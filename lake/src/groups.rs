@@ -68,12 +68,12 @@ impl Lake {
         let Projects::Only(projects) = projects else { return Ok(whole) };
         let mut groups = Vec::new();
         for group in whole.groups() {
-            let (rows, visible) = match Visible::of(&group, projects).await? {
+            let (rows, times, visible) = match Visible::of(&group, projects).await? {
                 Visible::Nothing => continue,
-                Visible::All => (group.rows(), None),
-                Visible::Rows(visible) => (visible.count_set_bits(), Some(visible)),
+                Visible::All => (group.rows(), group.times(), None),
+                Visible::Rows(visible, times) => (visible.count_set_bits(), times, Some(visible)),
             };
-            groups.push(Group { place: group.number, times: group.times(), rows, visible });
+            groups.push(Group { place: group.number, times, rows, visible });
         }
         Ok(OpenFile { file: whole.file.clone(), store: self.store.clone(), metadata: whole.metadata.clone(), groups }
             .into())
@@ -156,7 +156,8 @@ impl RowGroup {
 
     /// `first_from` gives the first text that may be at or after the column's least.
     fn has_from<'a>(&self, column: &str, first_from: impl FnOnce(&str) -> Option<&'a str>) -> Option<bool> {
-        let known = statistics(&self.file.metadata, self.metadata(), column)?;
+        let known =
+            statistics(&self.file.metadata, self.metadata(), column).filter(|_| self.entry().visible.is_none())?;
         let (least, most) = (known.min_bytes_opt()?, known.max_bytes_opt()?);
         if first_from(str::from_utf8(least).ok()?).is_none_or(|text| !(least..=most).contains(&text.as_bytes())) {
             return Some(false);

@@ -1,6 +1,6 @@
 //! The lake at one version.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use chrono::NaiveDate;
@@ -8,7 +8,7 @@ use object_store::path::Path;
 
 use crate::clock::DAY_MS;
 use crate::log::{self, Action, Add, Txn};
-use crate::tags::{Tags, project_tag};
+use crate::tags::Tags;
 use crate::{Kind, LakeError, documents};
 
 /// The Delta application whose version counts the sweeps of files that no commit names.
@@ -21,6 +21,8 @@ pub struct Snapshot {
     table: [Action; 2],
     files: BTreeMap<Path, Arc<DataFile>>,
     pub(crate) offsets: BTreeMap<String, i64>,
+    /// For a reader of some projects: the files that hold others too.
+    pub(crate) shared: BTreeSet<Path>,
 }
 
 /// How far a Kafka partition has been read.
@@ -108,12 +110,8 @@ impl Snapshot {
         self.files.values()
     }
 
-    /// Those that may hold this project, or all.
-    pub fn files_of(&self, project: Option<&str>) -> impl Iterator<Item = &Arc<DataFile>> {
-        let tag = project.map(project_tag);
-        self.files().filter(move |file| {
-            file.tags.as_ref().zip(tag.as_ref()).is_none_or(|(tags, tag)| tags.projects.contains(tag))
-        })
+    pub(crate) fn files_of_kind(&self, kind: Kind) -> impl Iterator<Item = &Arc<DataFile>> {
+        self.files().filter(move |file| file.kind == kind)
     }
 
     pub fn commits(&self) -> u64 {
@@ -139,7 +137,7 @@ impl Snapshot {
         let files = self.files().filter(|file| keeps_file(file)).map(|file| (file.path.clone(), file.clone()));
         let offsets = self.offsets.iter().filter(|(app_id, _)| keeps_app(app_id));
         let offsets = offsets.map(|(app_id, version)| (app_id.clone(), *version)).collect();
-        Self { commits: self.commits, table: Default::default(), files: files.collect(), offsets }
+        Self { commits: self.commits, files: files.collect(), offsets, ..Self::default() }
     }
 
     pub(crate) fn created_ms(&self) -> i64 {

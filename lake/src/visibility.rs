@@ -1,14 +1,16 @@
 //! What a reader of some projects sees of the lake. Every question reads through this, so no other code keeps projects apart.
 //!
 //! The log tells which files may hold a project, a footer which row groups, and the column `project` which rows.
+//! What the log or a footer says of shared rows is hidden too: a plan, or whether a query fails, would give it away.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Int32Type};
+use arrow::datatypes::{DataType, Int32Type, TimestampMicrosecondType};
 use arrow::error::ArrowError;
 use testlake_proto::Projects;
 
@@ -27,7 +29,32 @@ impl Snapshot {
         let is_own_document = |app_id: &str| {
             app_id.strip_prefix(documents::APP_PREFIX).is_some_and(|tag| tags.iter().any(|own| own == tag))
         };
-        self.part(may_hold, is_own_document).into()
+        let foreign =
+            |file: &DataFile| file.tags.as_ref().is_some_and(|own| own.projects.iter().any(|tag| !tags.contains(tag)));
+        let mut part = self.part(may_hold, is_own_document);
+        part.shared = part.files().filter(|file| foreign(file)).map(|file| file.path.clone()).collect();
+        part.into()
+    }
+
+    /// Of those of this kind, the files that may hold rows of this project and one of these runs, and a failure if so asked.
+    pub fn files_with(
+        &self,
+        kind: Kind,
+        project: Option<&str>,
+        runs: Option<&[u32]>,
+        failure: bool,
+    ) -> Vec<Arc<DataFile>> {
+        let project = project.map(project_tag);
+        let may_hold = |file: &DataFile| {
+            runs.is_none_or(|runs| runs.iter().any(|run| file.may_hold(*run)))
+                && (!failure || file.may_hold_failures())
+                && file
+                    .tags
+                    .as_ref()
+                    .zip(project.as_ref())
+                    .is_none_or(|(tags, project)| tags.projects.contains(project))
+        };
+        self.files_of_kind(kind).filter(|file| may_hold(file) || self.shared.contains(&file.path)).cloned().collect()
     }
 }
 
@@ -38,7 +65,8 @@ fn names_projects(kind: Kind) -> bool {
 pub(crate) enum Visible {
     All,
     Nothing,
-    Rows(BooleanBuffer),
+    /// With the range of their times.
+    Rows(BooleanBuffer, Range<i64>),
 }
 
 impl Visible {
@@ -49,7 +77,7 @@ impl Visible {
             Some(false) => return Ok(Self::Nothing),
             None => {}
         }
-        let rows = group.fetch().await?.read(&["project"], None)?;
+        let rows = group.fetch().await?.read(&["project", "started_at"], None)?;
         let column = rows.column(0).as_dictionary::<Int32Type>();
         let is_own: Vec<bool> = column
             .values()
@@ -58,7 +86,10 @@ impl Visible {
             .map(|name| name.is_some_and(|name| projects.contains(name)))
             .collect();
         let own: BooleanBuffer = column.keys_iter().map(|entry| entry.is_some_and(|entry| is_own[entry])).collect();
-        Ok(if own.count_set_bits() == 0 { Self::Nothing } else { Self::Rows(own) })
+        let times = rows.column(1).as_primitive::<TimestampMicrosecondType>().values();
+        let times = || own.set_indices().map(|row| times[row]);
+        let Some((first, last)) = times().min().zip(times().max()) else { return Ok(Self::Nothing) };
+        Ok(Self::Rows(own, first..last.saturating_add(1)))
     }
 }
 

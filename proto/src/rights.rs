@@ -36,6 +36,8 @@ pub enum Access {
 pub struct Rights {
     /// `None` where nobody signs in.
     pub holder: Option<String>,
+    /// Tells holders apart, as their names need not.
+    pub key: Option<String>,
     /// By [`Access`].
     projects: [Projects; 3],
 }
@@ -56,8 +58,18 @@ impl Projects {
 
     /// The refusal is the same whether or not there is such a project.
     pub fn check(&self, project: &str) -> Result<(), Problem> {
-        let refusal = || ProblemKind::Forbidden.because(format!("this is allowed only with the project {self}"));
-        self.has(project).then_some(()).ok_or_else(refusal)
+        self.has(project).then_some(()).ok_or_else(|| self.refusal())
+    }
+
+    /// Those that are among `others` too. It fails if there are none.
+    pub fn among(&self, others: &Self) -> Result<Self, Problem> {
+        let Self::Only(own) = self else { return Ok(others.clone()) };
+        let both = BTreeSet::from_iter(own.iter().filter(|project| others.has(project)).cloned());
+        if both.is_empty() { Err(others.refusal()) } else { Ok(Self::Only(both)) }
+    }
+
+    fn refusal(&self) -> Problem {
+        ProblemKind::Forbidden.because(format!("this is allowed only with the project {self}"))
     }
 
     fn add(&mut self, more: &Self) {
@@ -84,10 +96,10 @@ impl Access {
 }
 
 impl Rights {
-    pub const ALL: Self = Self { holder: None, projects: [Projects::All, Projects::All, Projects::All] };
+    pub const ALL: Self = Self { holder: None, key: None, projects: [Projects::All, Projects::All, Projects::All] };
 
-    pub fn none(holder: String) -> Self {
-        Self { holder: Some(holder), projects: [Projects::NONE; 3] }
+    pub fn none(holder: String, key: String) -> Self {
+        Self { holder: Some(holder), key: Some(key), projects: [Projects::NONE; 3] }
     }
 
     pub fn grant(&mut self, levels: &[Access], projects: &Projects) {

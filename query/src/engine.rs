@@ -139,10 +139,11 @@ impl Queries {
     /// As if the lake held only these projects.
     pub(crate) fn within(&self, projects: &Projects) -> Self {
         let Shared { lake, projects: own, environment, columns, indexes, .. } = &*self.scope.shared;
+        let mut scopes = self.scopes.lock().unwrap_or_else(PoisonError::into_inner);
+        scopes.retain(|_, (asked_at, _)| asked_at.elapsed() < SCOPE_IDLE);
         if projects == own {
             return self.clone();
         }
-        let mut scopes = self.scopes.lock().unwrap_or_else(PoisonError::into_inner);
         let (_, scope) = scopes.remove(projects).unwrap_or_else(|| {
             (
                 Instant::now(),
@@ -150,7 +151,7 @@ impl Queries {
             )
         });
         let oldest = scopes.values().map(|(asked_at, _)| *asked_at).min().filter(|_| scopes.len() >= MAX_SCOPES);
-        scopes.retain(|_, (asked_at, _)| Some(*asked_at) != oldest && asked_at.elapsed() < SCOPE_IDLE);
+        scopes.retain(|_, (asked_at, _)| Some(*asked_at) != oldest);
         scopes.insert(projects.clone(), (Instant::now(), scope.clone()));
         Self { scope, scopes: self.scopes.clone() }
     }

@@ -1,6 +1,7 @@
 //! The HTTP routes that read.
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
@@ -16,10 +17,14 @@ use testlake_proto::{
     Access, Blame, Coverage, Export, ExportFormat, Filter, History, OfRun, Operation, Page, Paging, Problem,
     ProblemKind, Rights, Routes, Runs, Search, Trend, given, read_body,
 };
+use tokio::sync::Semaphore;
 
 use crate::{Analysis, Annotate, Annotated, MAX_FILE_BYTES, Quarantine, Queries, Question, sql};
 
 const JSON: &str = "application/json";
+/// Each holds a few runs in memory for as long as its client takes.
+const MAX_EXPORTS: usize = 8;
+const EXPORT_STALL: Duration = Duration::from_secs(120);
 
 pub fn query_routes(queries: Queries) -> Router {
     routes().router.with_state(queries)
@@ -239,6 +244,10 @@ fn range(headers: &HeaderMap, length: usize) -> Option<(usize, usize)> {
 }
 
 async fn export(asked: Asked<Export>) -> Result<Response, Problem> {
+    static TURNS: Semaphore = Semaphore::const_new(MAX_EXPORTS);
+    let turn = TURNS
+        .try_acquire()
+        .map_err(|_| ProblemKind::TooFrequent.because(format!("the limit is {MAX_EXPORTS} exports at once")))?;
     let (media_type, extension) = match asked.own.format {
         ExportFormat::Native | ExportFormat::Ndjson => ("application/x-ndjson", "ndjson"),
         ExportFormat::Csv => ("text/csv; charset=utf-8", "csv"),
@@ -249,5 +258,6 @@ async fn export(asked: Asked<Export>) -> Result<Response, Problem> {
         (header::CONTENT_TYPE, media_type.into()),
         (header::CONTENT_DISPOSITION, format!("attachment; filename=testlake.{extension}")),
     ];
-    Ok((headers, Body::from_stream(asked.queries.export(asked.own, asked.filter)?)).into_response())
+    Ok((headers, Body::from_stream(asked.queries.export(asked.own, asked.filter, EXPORT_STALL, Some(turn))?))
+        .into_response())
 }

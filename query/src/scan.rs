@@ -328,13 +328,9 @@ impl Session {
         let listed = sieve.tests.iter().filter(|(column, _)| *column == "run_id").find_map(|(_, test)| test.listed());
         let runs = listed.map(|runs| Vec::from_iter(runs.into_iter().map(run_tag)));
         let wants_failures = sieve.exact("status") == Some(testlake_proto::FAILED);
-        let may_hold = |file: &&Arc<DataFile>| {
-            file.kind == kind
-                && runs.as_ref().is_none_or(|runs| runs.iter().any(|run| file.may_hold(*run)))
-                && (!wants_failures || file.may_hold_failures())
-                && sieve.takes_times(file.times()) != Some(false)
-        };
-        self.snapshot.files_of(sieve.exact("project")).filter(may_hold).cloned().collect()
+        let mut files = self.snapshot.files_with(kind, sieve.exact("project"), runs.as_deref(), wants_failures);
+        files.retain(|file| sieve.takes_times(file.times()) != Some(false));
+        files
     }
 
     /// The row groups of this kind that the log and the footers do not rule out.

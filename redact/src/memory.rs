@@ -11,8 +11,8 @@ use crate::learned::Learned;
 use crate::masker::Numbers;
 use crate::published::Published;
 
-/// The runs that are followed at once. The one longest silent is forgotten first.
-const MAX_RUNS: usize = 256;
+/// The runs that are followed at once.
+const MAX_RUNS: usize = 2048;
 /// Of those, the ones whose fragments are kept.
 const MAX_RUNS_WITH_FRAGMENTS: usize = 32;
 
@@ -59,7 +59,24 @@ impl RunMemory {
     }
 }
 
-type Followed = ([String; 3], Arc<Mutex<RunMemory>>);
+struct Followed {
+    /// Project, package and id.
+    key: [String; 3],
+    memory: Arc<Mutex<RunMemory>>,
+    has_fragments: bool,
+}
+
+/// Past the `limit`, the one longest silent of the project that has most, so that no project can crowd out another.
+fn surplus(runs: &VecDeque<Followed>, counts: impl Fn(&Followed) -> bool, limit: usize) -> Option<usize> {
+    let counted = || runs.iter().enumerate().filter(|(_, run)| counts(run));
+    counted().nth(limit)?;
+    let mut projects = HashMap::<&str, (usize, usize)>::default();
+    for (position, run) in counted() {
+        let (count, last) = projects.entry(&run.key[0]).or_default();
+        (*count, *last) = (*count + 1, position);
+    }
+    projects.into_values().max().map(|(_, position)| position)
+}
 
 /// Clones share it. Each run has a lock of its own, so a slow batch holds up no other run.
 #[derive(Clone, Default)]
@@ -70,18 +87,24 @@ impl Memory {
     pub(crate) fn of(&self, run: &Run, keeps: bool) -> Arc<Mutex<RunMemory>> {
         let mut runs = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let key = [&run.project, &run.package, &run.id].map(String::clone);
-        let known = runs.iter().position(|(known, _)| *known == key).and_then(|position| runs.remove(position));
+        let known = runs.iter().position(|known| known.key == key).and_then(|position| runs.remove(position));
         if known.is_none() && !keeps {
             return Arc::default();
         }
-        runs.pop_front_if(|(_, latest)| {
-            Arc::strong_count(latest) == 1 && latest.try_lock().is_ok_and(|latest| latest.is_empty())
+        runs.pop_front_if(|Followed { memory, .. }| {
+            Arc::strong_count(memory) == 1 && memory.try_lock().is_ok_and(|latest| latest.is_empty())
         });
-        let memory = known.map(|(_, memory)| memory).unwrap_or_default();
-        runs.push_front((key, memory.clone()));
-        runs.truncate(MAX_RUNS);
-        if let Some(Ok(mut silent)) = runs.get(MAX_RUNS_WITH_FRAGMENTS).map(|(_, silent)| silent.try_lock()) {
-            silent.published.clear();
+        let memory = known.map(|known| known.memory).unwrap_or_default();
+        runs.push_front(Followed { key, memory: memory.clone(), has_fragments: true });
+        if let Some(position) = surplus(&runs, |_| true, MAX_RUNS) {
+            runs.remove(position);
+        }
+        while let Some(position) = surplus(&runs, |run| run.has_fragments, MAX_RUNS_WITH_FRAGMENTS) {
+            let silent = &mut runs[position];
+            silent.has_fragments = silent.memory.try_lock().map(|mut memory| memory.published.clear()).is_err();
+            if silent.has_fragments {
+                break;
+            }
         }
         memory
     }

@@ -120,3 +120,22 @@ fn a_token_of_testlake_in_a_log_is_not_stored() {
     says(&desk.everything(), &["curl said"]);
     assert!(!desk.everything().contains(&token[20..60]));
 }
+
+#[test]
+fn a_small_body_that_would_fill_the_memory_is_refused() {
+    use std::io::Write;
+    let desk = Desk::new();
+    let (server, mut packed) =
+        (desk.listen(&["serve"]), flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
+    write!(packed, r#"{{"run":{{"id":"r"}},"attempts":[{}{{}}]}}"#, "{},".repeat(3_000_000)).unwrap();
+    let empty_attempts = [0x12, 0].repeat(3_000_000);
+    for (body, media_type) in
+        [(packed.finish().unwrap(), "application/x-ndjson"), (empty_attempts, "application/x-protobuf")]
+    {
+        let answer = server.post("/v1/events", body).header("content-type", media_type).send().unwrap();
+        assert_eq!(answer.status(), 413);
+        says(&answer.text().unwrap(), &["several requests"]);
+    }
+    let braces = format!(r#"{{"run":{{"id":"r"}},"unknown":"\"{}"}}"#, "{".repeat(3_000_000));
+    assert_eq!(server.post("/v1/events", braces).send().unwrap().status(), 200);
+}

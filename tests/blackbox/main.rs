@@ -11,6 +11,7 @@ mod formats;
 mod gateway;
 mod kafka;
 mod live;
+mod projects;
 mod questions;
 mod redaction;
 mod runs;

@@ -136,3 +136,17 @@ fn a_runs_screenshots_become_baselines_and_its_trace_is_saved() {
         ["trace.trace"]
     );
 }
+
+#[test]
+fn the_last_run_of_a_test_is_the_newest_that_has_it() {
+    let run = |id: &str, day: u32, test: &str| {
+        let attempt = serde_json::json!({"test": {"name": test}, "result": {"status": "failed", "error": format!("it broke in {id}")}});
+        serde_json::json!({"run": {"id": id, "started_at": format!("2026-05-0{day}T10:00:00Z")}, "attempts": [attempt]})
+            .to_string()
+    };
+    let desk =
+        Desk::holding("runs.ndjson", [run("r1", 1, "pays"), run("r2", 2, "pays"), run("r3", 3, "ships")].join("\n"));
+    let report = desk.ok(&["report", "--last", "--test", "pays", "-f", "markdown"]);
+    assert!(report.contains("it broke in r2") && !report.contains("it broke in r1"), "{report}");
+    assert_eq!(desk.list(&["search", "ships"], "run_id"), ["r3"]);
+}

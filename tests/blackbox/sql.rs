@@ -71,3 +71,17 @@ fn only_rows_that_pass_can_fail_a_query() {
     assert_eq!(desk.rows("SELECT count(*) FROM steps WHERE type = 'scroll' AND CAST(value AS INT) >= 0"), numbers);
     says(&desk.fails(2, &["sql", "SELECT count(*) FROM steps WHERE CAST(value AS INT) >= 0"]), &["no number"]);
 }
+
+#[test]
+fn a_comparison_with_a_subquery_is_right_or_refused() {
+    let attempts = [0, 1, 2]
+        .map(|ms| json!({"test": {"name": format!("t{ms}")}, "result": {"status": "passed", "duration_ms": ms}}));
+    let desk = Desk::holding("run.ndjson", json!({"run": {"id": "r"}, "attempts": attempts}).to_string());
+    for (comparison, count) in [("> ANY", "2"), (">= ALL", "1")] {
+        let query = |table: &str| {
+            format!("SELECT count(*) FROM attempts WHERE duration_ms {comparison} (SELECT duration_ms FROM {table})")
+        };
+        assert_eq!(desk.rows(&query("attempts other")), [count]);
+        says(&desk.fails(2, &["sql", &query("attempts")]), &["an alias"]);
+    }
+}

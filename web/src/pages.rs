@@ -147,8 +147,9 @@ async fn difference(
 }
 
 async fn unknown(site: Site, Path(path): Path<String>) -> Response {
-    let problem = ProblemKind::NotFound
-        .because("there is no such route; try /, /v1/runs, /v1/search?q=, /v1/flaky or /v1/coverage");
+    let problem = ProblemKind::NotFound.because(
+        "there is no such route in this server's roles; try /, /v1/runs, /v1/search?q=, /v1/flaky or /v1/coverage",
+    );
     if path.starts_with("v1/") { problem.into_response() } else { site.problem(problem) }
 }
 

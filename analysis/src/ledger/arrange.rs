@@ -141,9 +141,14 @@ impl Ledger {
         let mut cases_by_test = vec![Vec::new(); tests.len()];
         cases.iter().zip(0..).for_each(|(case, number)| cases_by_test[case.test as usize].push(number));
         let live = self.catalogue.subjects.iter().zip(&case_of_subject).filter(|(_, case)| **case != u32::MAX);
-        let listed = |case: &u32| cases_by_test[cases[*case as usize].test as usize].clone();
-        self.cases_of_test =
-            live.map(|(subject, case)| (self.catalogue[subject.test_id].into(), listed(case))).collect();
+        self.cases_of_test.clear();
+        for (subject, case) in live {
+            let (own, by_project) = (
+                &cases_by_test[cases[*case as usize].test as usize],
+                self.cases_of_test.entry(self.catalogue[subject.test_id].into()).or_default(),
+            );
+            by_project.extend((!by_project.contains(own)).then(|| own.clone()));
+        }
 
         let is_continued =
             self.case_of_subject.iter().zip(&case_of_subject).all(|(then, now)| *then == u32::MAX || then == now);

@@ -108,8 +108,8 @@ pub struct Ledger {
     pub(crate) last_started_at: i64,
     pub(crate) cases: Vec<Case>,
     pub(crate) case_of_subject: Vec<u32>,
-    /// The cases of each `test_id`, former ones too.
-    pub(crate) cases_of_test: HashMap<Box<str>, Vec<u32>>,
+    /// For each `test_id`, former ones too: its cases in each project that has it. A sender can state any id.
+    pub(crate) cases_of_test: HashMap<Box<str>, Vec<Vec<u32>>>,
     /// Oldest first.
     pub(crate) failures: Vec<Failure>,
     pub(crate) annotations: Vec<Annotations>,
@@ -160,6 +160,16 @@ pub(crate) fn by_run(marks: &[Mark]) -> impl DoubleEndedIterator<Item = &[Mark]>
 impl Ledger {
     pub(crate) fn history(&self, case: u32) -> &[Mark] {
         &self.cases[case as usize].marks
+    }
+
+    pub(crate) fn cases_of(&self, project: &str, test_id: &str) -> &[u32] {
+        let mut by_project = self.cases_of_test.get(test_id).into_iter().flatten();
+        by_project.find(|cases| &self.catalogue[self.subject(cases[0]).project] == project).map_or(&[], Vec::as_slice)
+    }
+
+    /// With the case itself.
+    pub(crate) fn variants(&self, case: u32) -> &[u32] {
+        self.cases_of(&self.catalogue[self.subject(case).project], &self.catalogue[self.subject(case).test_id])
     }
 
     pub(crate) fn attempt(&self, mark: Mark) -> &Attempt {

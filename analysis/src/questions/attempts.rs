@@ -172,7 +172,7 @@ impl Choice<'_> {
             let key = ledger.key(&ledger.attempts[ledger.failures[*failure].attempt as usize]);
             key.retry == retry && key.place.iter().zip(place).all(|(own, wanted)| &ledger.catalogue[*own] == wanted)
         };
-        let marks = ledger.cases_of_test.get(place[4].as_str())?.iter().flat_map(|case| ledger.history(*case));
+        let marks = ledger.cases_of(&place[0], &place[4]).iter().flat_map(|case| ledger.history(*case));
         let failure = marks.filter_map(|mark| mark.failure()).find(is_it)?;
         let judgement = self.verdicts()[failure]?;
         let signature = signature_id(ledger, group_signature(&ledger.failures[failure], &judgement));

@@ -192,7 +192,7 @@ fn lean(choice: &Choice<'_>, members: &[Judged<'_>]) -> Option<(String, f64)> {
     own.retain(|_, share| *share >= LEAN_SHARE && runs > 1);
     own.first_key_value()?;
     for (failure, _) in members.iter().rev() {
-        let cases = &ledger.cases_of_test[&ledger.catalogue[ledger.subject(failure.case).test_id]];
+        let cases = ledger.variants(failure.case);
         tests.extend((tests.len() < SAMPLED_TESTS && !tests.contains(&cases)).then_some(cases));
     }
     let latest = |case: &u32| {

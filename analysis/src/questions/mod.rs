@@ -114,8 +114,16 @@ impl<'a> Choice<'a> {
     /// The cases of the test with this id, or of the only chosen one with this name.
     fn find_test(&self, test: &str) -> Result<&'a [u32], Problem> {
         let (ledger, catalogue) = (self.ledger, &self.ledger.catalogue);
-        if let Some(cases) = ledger.cases_of_test.get(test) {
-            return Ok(cases);
+        let by_id = match (given(&self.filter.project), ledger.cases_of_test.get(test).map(Vec::as_slice)) {
+            (_, Some([only])) => only,
+            (Some(project), _) => ledger.cases_of(project, test),
+            (None, Some(_)) => {
+                return Err(ProblemKind::Ambiguous.because(format!("several projects have the test {test}; name one")));
+            }
+            (None, None) => &[],
+        };
+        if !by_id.is_empty() {
+            return Ok(by_id);
         }
         let is_chosen = |case: &u32| {
             let places = [&self.filter.project, &self.filter.package].into_iter().zip(ledger.name(*case));
@@ -140,7 +148,7 @@ impl<'a> Choice<'a> {
             cases.iter().take(5).map(described).collect::<Vec<_>>().join(", ")
         };
         match &named(&|name| name == test)[..] {
-            [case] => Ok(&ledger.cases_of_test[&catalogue[ledger.subject(*case).test_id]]),
+            [case] => Ok(ledger.variants(*case)),
             [] => {
                 let alike = named(&|name| name.to_lowercase().contains(&test.to_lowercase()));
                 let hint = if alike.is_empty() {

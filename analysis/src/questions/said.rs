@@ -78,9 +78,10 @@ impl<'a> Choice<'a> {
 }
 
 pub(super) fn quarantine<'a>(choice: &'a Choice<'a>) -> Table<'a> {
-    let (ledger, entries) = (choice.ledger, choice.annotations().flat_map(|annotations| &annotations.quarantine));
-    let cases =
-        choice.cases(entries.filter_map(|entry| ledger.cases_of_test.get(entry.test_id.as_str())).flatten().copied());
+    let ledger = choice.ledger;
+    let listed =
+        |said: &'a Annotations| said.quarantine.iter().flat_map(|entry| ledger.cases_of(&said.project, &entry.test_id));
+    let cases = choice.cases(choice.annotations().flat_map(listed).copied());
     let (entries, verdicts) =
         (cases.into_iter().filter_map(|case| Some((case, choice.quarantine(case)?))), choice.verdicts());
     Table::new(entries.collect(), move |(case, entry)| InQuarantine {
@@ -114,7 +115,11 @@ pub(super) fn aliases<'a>(choice: &'a Choice<'a>) -> Table<'a> {
         project: &annotations.project,
         former_test_id: former,
         test_id: present,
-        test_name: choice.ledger.cases_of_test.get(present.as_str()).map(|cases| choice.ledger.name(cases[0])[2]),
+        test_name: choice
+            .ledger
+            .cases_of(&annotations.project, present)
+            .first()
+            .map(|case| choice.ledger.name(*case)[2]),
     })
 }
 
@@ -131,9 +136,9 @@ pub(super) fn baselines<'a>(choice: &'a Choice<'a>) -> Table<'a> {
         test_id: annotations.present_id(&baseline.test_id),
         test_name: choice
             .ledger
-            .cases_of_test
-            .get(baseline.test_id.as_str())
-            .map(|cases| choice.ledger.name(cases[0])[2]),
+            .cases_of(&annotations.project, &baseline.test_id)
+            .first()
+            .map(|case| choice.ledger.name(*case)[2]),
         variant: &baseline.variant,
         name: baseline.name.as_deref(),
         run_id: &baseline.run_id,

@@ -8,7 +8,7 @@ use std::io::{self, Cursor};
 use testlake_access::{Guard, Policy};
 use testlake_ingest::{Importer, Labels, Limits, Surroundings, gateway_routes};
 use testlake_lake::Metrics;
-use testlake_proto::{Filter, Paging, Problem, ProblemKind, Search, Timestamp};
+use testlake_proto::{Filter, Paging, Problem, ProblemKind, Projects, Search, Timestamp};
 use testlake_query::{Analysis, Annotate, Queries, Question, SqlLimits};
 
 use crate::listen::Listen;
@@ -88,6 +88,7 @@ impl Demo {
         let (routes, requests) = operator_routes(lake, &metrics);
         let routes = routes.merge(reading_routes(queries, self.sql, &place)).merge(gateway_routes(
             destination,
+            Projects::All,
             self.limits,
             place.timeout,
         ));

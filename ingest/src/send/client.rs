@@ -80,11 +80,13 @@ impl GatewayClient {
     }
 
     pub fn unavailable(&self, cause: reqwest::Error) -> Problem {
-        ProblemKind::Unavailable.because(format!(
-            "cannot use the server {}: {}",
-            self.origin(),
-            with_causes(&cause.without_url())
-        ))
+        let cause = with_causes(&cause.without_url());
+        let hint = if cause.contains("UnknownIssuer") {
+            "; name a private authority's certificate in SSL_CERT_FILE"
+        } else {
+            ""
+        };
+        ProblemKind::Unavailable.because(format!("cannot use the server {}: {cause}{hint}", self.origin()))
     }
 
     /// Returns the number of duplicates.

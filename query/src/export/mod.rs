@@ -5,11 +5,14 @@ mod junit;
 mod native;
 mod rows;
 
-use foldhash::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
 use futures::{FutureExt, Stream, StreamExt, stream};
 use testlake_lake::Kind;
-use testlake_proto::{Export, ExportFormat, Filter, Problem};
-use tokio::sync::mpsc;
+use testlake_proto::{Export, ExportFormat, Filter, Problem, ProblemKind, TextTest};
+use tokio::sync::{SemaphorePermit, mpsc};
 
 use crate::cells::{self, Row};
 use crate::engine::{Queries, Session, internal};
@@ -28,25 +31,34 @@ const IN_A_RUN: [&str; 4] = ["suite", "test_name", "test_id", "variant"];
 const RUNS_AT_ONCE: usize = 500;
 
 /// Takes the output, a piece at a time.
-struct Out(mpsc::Sender<Vec<u8>>);
+struct Out {
+    pieces: mpsc::Sender<Vec<u8>>,
+    patience: Duration,
+}
 
 impl Out {
     async fn send(&self, piece: impl Into<Vec<u8>>) -> Result<(), Problem> {
-        self.0.send(piece.into()).await.map_err(internal)
+        let stalled = |_| ProblemKind::TooSlow.because("the export was not read");
+        self.pieces.send_timeout(piece.into(), self.patience).await.map_err(stalled)
     }
 }
 
 impl Queries {
-    /// An error, if there is one, comes last.
+    /// An error, if there is one, comes last. It ends if a piece is not taken within `patience`, and holds `turn` until it ends.
     pub fn export(
         &self,
         asked: Export,
         filter: Filter,
+        patience: Duration,
+        turn: Option<SemaphorePermit<'static>>,
     ) -> Result<impl Stream<Item = Result<Vec<u8>, Problem>> + use<>, Problem> {
         Sieve::of(&filter).and(filter.known_status())?;
-        let (out, mut written) = mpsc::channel(4);
+        let ((pieces, mut written), turn) = (mpsc::channel(4), Arc::new(turn));
         // What is out cannot be taken back, so its failure is an answer, and starts nothing again.
-        let work = self.answer(move |session| async move { Ok(export(&session, &asked, &filter, &Out(out)).await) });
+        let work = self.answer(move |session| async move {
+            let _turn = turn;
+            Ok(export(&session, &asked, &filter, &Out { pieces, patience }).await)
+        });
         let failure =
             stream::once(work.map(Result::flatten)).filter_map(|outcome| std::future::ready(outcome.err().map(Err)));
         Ok(stream::poll_fn(move |task| written.poll_recv(task)).map(Ok).chain(failure))
@@ -100,11 +112,21 @@ async fn export_runs(
         ExportFormat::Native => session.select(Kind::Attempt, sieve, &columns).await?,
         _ => session.attempts(&sieve, &columns).await?,
     };
+    let mut of_tests = of_runs.clone();
+    of_tests.tests.push((
+        "test_id",
+        TextTest::OneOf(Arc::new(
+            HashSet::from_iter(cells::rows(&attempts).map(|row| row.text("test_id")))
+                .into_iter()
+                .map(String::from)
+                .collect(),
+        )),
+    ));
     let read = |kind: Kind, is_needed: bool, columns| {
         Evidence::read(
             session,
             kind,
-            Vec::from_iter((is_needed && !attempts.is_empty()).then(|| of_runs.clone())),
+            Vec::from_iter((is_needed && !attempts.is_empty()).then(|| of_tests.clone())),
             columns,
         )
     };
