@@ -279,7 +279,8 @@ def test_it_will_not_listen_off_loopback_without_authentication_and_tls(testlake
 
 
 def test_a_topic_is_confined_to_its_projects(testlake, topic):
-    everyone, team = testlake.token("everyone"), testlake.token("team", "shop", "bank")
+    everyone = testlake.token("everyone")
+    team = testlake.token("team", "shop", "bank", access="read,write")
     server = testlake.serve(*topic.consumer_flags, "--topic-projects", "shop,markers")
     for project in ("bank", "shop", "shop-bank", ""):
         message = encode(dated_batch("run-1", NOW, project=project, text=f"said by <{project}>"))
@@ -293,3 +294,4 @@ def test_a_topic_is_confined_to_its_projects(testlake, topic):
     rejects = server.using(everyone).sql("select reason from rejects")
     assert ["project" in each["reason"] for each in rejects] == [True] * 3
     assert server.using(team).sql("select * from rejects") == []
+    assert publish(server.using(team), project="bank").status == 403

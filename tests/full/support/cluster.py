@@ -16,7 +16,8 @@ class Executor:
 
     def jobs(self) -> set[str]:
         """Those for which it has written partial results."""
-        return {each.name for each in self.work_dir.iterdir() if each.is_dir()}
+        folders = {each.name for each in self.work_dir.iterdir() if each.is_dir()}
+        return {name for name in folders if not name.startswith("datafusion-")}
 
     def cpu_ticks(self) -> int:
         """Hundredths of a second that it has worked, which a busy machine does not stretch."""
