@@ -56,7 +56,10 @@ impl Ledger {
     }
 
     pub fn reserve(&mut self, attempts: usize) {
-        self.attempts.reserve(attempts);
+        if self.attempts.capacity() - self.attempts.len() < attempts {
+            // Growing copies the list, so the room that is never used is asked for early.
+            self.attempts.reserve_exact(attempts + (self.attempts.len() + attempts) / 2);
+        }
     }
 
     pub fn annotate(&mut self, annotations: Vec<Annotations>) {

@@ -5,6 +5,7 @@
 
 mod codec;
 mod nodes;
+mod stoppable;
 
 use std::sync::Arc;
 

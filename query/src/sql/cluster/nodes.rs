@@ -123,6 +123,7 @@ impl Executor {
             job_data_ttl_seconds: 3600,
             job_data_clean_up_interval_seconds: 600,
             override_physical_codec: Some(Arc::new(Codec::reading(lake))),
+            override_execution_engine: Some(Arc::new(super::stoppable::Engine)),
             // Its own list lacks the functions on arrays.
             override_function_registry: Some(Arc::new(
                 (&SessionStateBuilder::new_with_default_features().build()).into(),
