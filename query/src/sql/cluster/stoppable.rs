@@ -125,6 +125,8 @@ impl ExecutionPlan for Stoppable<dyn ExecutionPlan> {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let next = async |(mut rows, stop): (SendableRecordBatchStream, CancellationToken)| {
+            // Or joins could fill every thread, and leave none to hear of the cancellation.
+            tokio::task::yield_now().await;
             let Some(batch) = stop.run_until_cancelled(rows.next()).await else {
                 return exec_err!("the job was cancelled");
             };
