@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU32;
+use std::pin::pin;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -21,7 +22,9 @@ use crate::{ProviderSettings, origin, sign_in, tokens};
 
 const PUBLIC: [&str; 6] = ["healthz", "readyz", "openapi.json", "assets", "sign-in", "sign-out"];
 /// A refusal elsewhere is shown as the sign-in page.
-const FOR_PROGRAMS: [&str; 2] = ["v1", "metrics"];
+const FOR_PROGRAMS: [&str; 2] = ["v1", METRICS];
+const METRICS: &str = "metrics";
+const METRICS_WAIT: Duration = Duration::from_secs(1);
 const NEW_TOKENS_PER_SECOND: NonZeroU32 = NonZeroU32::new(20).expect("it is not zero");
 
 #[derive(clap::Args)]
@@ -82,15 +85,14 @@ impl Guard {
     }
 
     pub async fn requires_authentication(&self) -> Result<bool, Problem> {
-        let openness = || self.openness.lock().unwrap_or_else(PoisonError::into_inner);
-        let (known, asked_at) = (*openness(), Instant::now());
-        match known {
+        let asked_at = Instant::now();
+        match self.openness() {
             Openness::Closed => return Ok(true),
             Openness::OpenAt(time) if time.elapsed() < tokens::TRUSTED_FOR => return Ok(false),
             _ => {}
         }
         let has_had_tokens = self.lake.has_had_tokens().await?;
-        let mut known = openness();
+        let mut known = self.openness.lock().unwrap_or_else(PoisonError::into_inner);
         let is_closed = has_had_tokens || matches!(*known, Openness::Closed);
         *known = if is_closed { Openness::Closed } else { Openness::OpenAt(asked_at) };
         Ok(is_closed)
@@ -108,7 +110,7 @@ impl Guard {
             return self.tokens.rights(&self.lake, text, || self.look_ups.check(&peer(request))).await;
         }
         let claims = claims_of(text).unwrap_or_default();
-        let mut outcome = Err(ProblemKind::Unauthenticated.because("the token is unknown"));
+        let mut outcome = Err(tokens::unknown());
         for provider in self.providers.iter().filter(|provider| claims["iss"] == provider.settings.issuer.as_str()) {
             outcome = provider.rights(text, None).await;
             if !outcome.as_ref().is_err_and(|problem| problem.kind == ProblemKind::Unauthenticated) {
@@ -128,10 +130,30 @@ impl Guard {
         self.requests.check(&rights.key).map(|()| rights)
     }
 
+    /// Metrics matter most while the store is down, so then what it last said is enough.
+    async fn rights_to_metrics(&self, request: &Parts) -> Result<Rights, Problem> {
+        let mut asked = pin!(self.rights(request));
+        let early = tokio::time::timeout(METRICS_WAIT, &mut asked).await.ok();
+        let last_known = || match self.openness() {
+            Openness::Closed => self.tokens.last_rights(&credential(&request.headers)?),
+            _ => Some(origin::check_host(request).map(|()| Rights::ALL)),
+        };
+        let has_no_answer = early
+            .as_ref()
+            .is_none_or(|early| early.as_ref().is_err_and(|problem| problem.kind == ProblemKind::Unavailable));
+        match has_no_answer.then(last_known).flatten().or(early) {
+            Some(outcome) => outcome,
+            None => asked.await,
+        }
+    }
+
+    fn openness(&self) -> Openness {
+        *self.openness.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// It does not ask the lake, so that a health check answers while the store is down.
     fn check_public(&self, request: &Parts) -> Result<(), Problem> {
-        let openness = *self.openness.lock().unwrap_or_else(PoisonError::into_inner);
-        if matches!(openness, Openness::Closed) { Ok(()) } else { origin::check_host(request) }
+        if matches!(self.openness(), Openness::Closed) { Ok(()) } else { origin::check_host(request) }
     }
 }
 
@@ -151,7 +173,9 @@ async fn admit(
     if PUBLIC.contains(&section) {
         guard.check_public(&request)?;
     } else {
-        match guard.rights(&request).await {
+        let rights =
+            if section == METRICS { guard.rights_to_metrics(&request).await } else { guard.rights(&request).await };
+        match rights {
             Ok(rights) => drop(request.extensions.insert(rights)),
             Err(problem) if is_page && problem.kind == ProblemKind::Unauthenticated => {
                 let wanted = request.uri.path_and_query().map_or("/", |wanted| wanted.as_str());

@@ -32,6 +32,14 @@ fn internal(cause: impl ToString) -> Problem {
     ProblemKind::Internal.because(cause)
 }
 
+pub(crate) fn unknown() -> Problem {
+    ProblemKind::Unauthenticated.because("the token is unknown")
+}
+
+fn id_of(text: &str) -> Result<&str, Problem> {
+    text.get(PREFIX.len()..PREFIX.len() + ID_LENGTH).ok_or_else(unknown)
+}
+
 impl Token {
     /// Returns its text, which is not kept.
     pub async fn create(
@@ -82,6 +90,18 @@ impl Token {
         self.revoked_at.map(|_| "revoked").or(has_expired.then_some("expired"))
     }
 
+    fn rights(&self, text: &str) -> Result<Rights, Problem> {
+        // Only hashes are compared, so the time that it takes tells nothing of the text.
+        if self.sha256 != content_digest(text.as_bytes()) {
+            return Err(unknown());
+        } else if let Some(end) = self.end() {
+            return Err(ProblemKind::Unauthenticated.because(format!("the token is {end}")));
+        }
+        let mut rights = Rights::none(self.name.clone(), self.id.clone());
+        rights.grant(&self.access, &self.projects);
+        Ok(rights)
+    }
+
     async fn store(&self, lake: &Lake) -> Result<(), Problem> {
         Ok(lake.write_token(&self.id, serde_json::to_vec_pretty(self).map_err(internal)?).await?)
     }
@@ -116,8 +136,7 @@ impl Known {
         text: &str,
         may_look_up: impl FnOnce() -> Result<(), Problem>,
     ) -> Result<Rights, Problem> {
-        let unknown = || ProblemKind::Unauthenticated.because("the token is unknown");
-        let id = text.get(PREFIX.len()..PREFIX.len() + ID_LENGTH).ok_or_else(unknown)?;
+        let id = id_of(text)?;
         let known = self.lock().get(id).cloned();
         let token = match known {
             Some((read_at, token)) if read_at.elapsed() < TRUSTED_FOR => token,
@@ -134,15 +153,11 @@ impl Known {
                 token
             }
         };
-        // Only hashes are compared, so the time that it takes tells nothing of the text.
-        if token.sha256 != content_digest(text.as_bytes()) {
-            return Err(unknown());
-        }
-        if let Some(end) = token.end() {
-            return Err(ProblemKind::Unauthenticated.because(format!("the token is {end}")));
-        }
-        let mut rights = Rights::none(token.name, token.id);
-        rights.grant(&token.access, &token.projects);
-        Ok(rights)
+        token.rights(text)
+    }
+
+    /// However long ago the lake told of it.
+    pub(crate) fn last_rights(&self, text: &str) -> Option<Result<Rights, Problem>> {
+        Some(self.lock().get(id_of(text).ok()?)?.1.rights(text))
     }
 }

@@ -79,6 +79,19 @@ def test_the_gateway_asks_clients_to_come_back_while_the_store_is_away(testlake,
     assert events.pop("consumed") == sum(events.values())
 
 
+def test_a_known_token_gets_metrics_and_nothing_else_while_the_store_is_away(testlake, outage):
+    token = testlake.token("watcher")
+    server = testlake.serve(*TIMEOUT)
+    assert server.using(token).get("/metrics").status == 200
+
+    with outage():
+        time.sleep(2)
+        assert server.using(token).get("/metrics").status == 200
+        assert server.using(token[:-8] + "00000000").get("/metrics").status == 401
+        assert server.using(None).get("/metrics").status == 401
+        assert server.using(token).get("/v1/runs").status == 503
+
+
 @pytest.fixture
 def small_disk(binary, tmp_path):
     """testlake with its lake on a disk of 4 MiB, and that disk's path from outside.
