@@ -16,8 +16,8 @@ MIB = 1 << 20
 
 
 def clients(testlake, *flags):
-    """One that misbehaves, and one that does not."""
-    tokens = [testlake.token(name, "shop", access="admin") for name in ("rude", "polite")]
+    """One that misbehaves, and one that does not. Their tokens share a name, as two teams' can."""
+    tokens = [testlake.token("ci", "shop", access="admin") for _ in range(2)]
     server = testlake.serve(*flags)
     return [server.using(token) for token in tokens]
 
