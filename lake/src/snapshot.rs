@@ -110,10 +110,6 @@ impl Snapshot {
         self.files.values()
     }
 
-    pub(crate) fn files_of_kind(&self, kind: Kind) -> impl Iterator<Item = &Arc<DataFile>> {
-        self.files().filter(move |file| file.kind == kind)
-    }
-
     pub fn commits(&self) -> u64 {
         self.commits
     }

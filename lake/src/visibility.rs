@@ -54,7 +54,11 @@ impl Snapshot {
                     .zip(project.as_ref())
                     .is_none_or(|(tags, project)| tags.projects.contains(project))
         };
-        self.files_of_kind(kind).filter(|file| may_hold(file) || self.shared.contains(&file.path)).cloned().collect()
+        self.files()
+            .filter(|file| file.kind == kind)
+            .filter(|file| may_hold(file) || self.shared.contains(&file.path))
+            .cloned()
+            .collect()
     }
 }
 

@@ -18,6 +18,11 @@ pub enum TextTest {
 }
 
 impl TextTest {
+    pub fn among(texts: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let mut texts = BTreeSet::from_iter(texts.into_iter().map(Into::into));
+        if texts.len() == 1 { Self::Is(texts.pop_first().unwrap_or_default()) } else { Self::OneOf(texts.into()) }
+    }
+
     pub fn takes(&self, text: &str) -> bool {
         match self {
             Self::Is(wanted) => text == wanted,

@@ -1,7 +1,7 @@
 //! The steps, captures and verdicts of attempts that are already chosen.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use arrow::array::RecordBatch;
 use axum::body::Bytes;
@@ -54,18 +54,7 @@ pub(crate) fn key(row: &Item) -> Key {
 
 /// For the rows of these attempts or runs, and perhaps of others that mix their columns' texts.
 pub(crate) fn tests_for(rows: &[Item], columns: &[&'static str]) -> Vec<(&'static str, TextTest)> {
-    let listed = |column: &&'static str| {
-        let mut texts = BTreeSet::from_iter(rows.iter().map(|row| page::text(row, column).to_owned()));
-        (
-            *column,
-            if texts.len() == 1 {
-                TextTest::Is(texts.pop_first().unwrap_or_default())
-            } else {
-                TextTest::OneOf(texts.into())
-            },
-        )
-    };
-    columns.iter().map(listed).collect()
+    columns.iter().map(|column| (*column, TextTest::among(rows.iter().map(|row| page::text(row, column))))).collect()
 }
 
 /// Steps or captures, by attempt.

@@ -1,6 +1,5 @@
 //! The list of runs, each with the counts of its attempts.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
@@ -145,12 +144,7 @@ async fn choose(
     let place = |row: usize| PLACE.map(|column| Row::new(&rows, row).text(column));
     let mut chosen: Vec<usize> = chosen.set_indices().collect();
     let narrowed = |sieve: &Sieve, chosen: &[usize]| {
-        let listed = |at: usize| {
-            (
-                PLACE[at],
-                TextTest::OneOf(BTreeSet::from_iter(chosen.iter().map(|row| place(*row)[at].to_owned())).into()),
-            )
-        };
+        let listed = |at: usize| (PLACE[at], TextTest::among(chosen.iter().map(|row| place(*row)[at])));
         let tests = [2, 1].into_iter().filter(|_| chosen.len() < rows.num_rows() || chosen.len() == 1).map(listed);
         Sieve { tests: tests.chain(sieve.tests.iter().cloned()).collect(), ..sieve.clone() }
     };

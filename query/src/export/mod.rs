@@ -113,15 +113,8 @@ async fn export_runs(
         _ => session.attempts(&sieve, &columns).await?,
     };
     let mut of_tests = of_runs.clone();
-    of_tests.tests.push((
-        "test_id",
-        TextTest::OneOf(Arc::new(
-            HashSet::from_iter(cells::rows(&attempts).map(|row| row.text("test_id")))
-                .into_iter()
-                .map(String::from)
-                .collect(),
-        )),
-    ));
+    let test_ids = HashSet::from_iter(cells::rows(&attempts).map(|row| row.text("test_id")));
+    of_tests.tests.push(("test_id", TextTest::among(test_ids)));
     let read = |kind: Kind, is_needed: bool, columns| {
         Evidence::read(
             session,

@@ -76,7 +76,7 @@ pub(crate) async fn attempt_sieve(
         (Kind::Capture, Sieve { text: holding(text, &CAPTURE_TEXT), ..place }),
     ];
     if !digests.is_empty() {
-        large.tests.push(("digest", TextTest::OneOf(digests.into())));
+        large.tests.push(("digest", TextTest::among(digests)));
         evidence.push((Kind::Capture, large));
     }
     for (kind, sieve) in &evidence {

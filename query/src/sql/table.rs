@@ -84,8 +84,7 @@ impl TableProvider for Files {
 /// It takes at least the rows that the filter does.
 fn narrowed(mut sieve: Sieve, filter: &Expr) -> Sieve {
     if let Some((column, texts)) = listed(filter) {
-        let test = if texts.len() == 1 { texts.first().cloned().map(TextTest::Is) } else { None };
-        sieve.tests.push((column, test.unwrap_or(TextTest::OneOf(texts.into()))));
+        sieve.tests.push((column, TextTest::among(texts)));
     } else if let Expr::BinaryExpr(BinaryExpr { left, op, right }) = filter
         && left.try_as_col().is_some_and(|column| column.name == "started_at")
         && let Some(ScalarValue::TimestampMicrosecond(Some(time), _)) = right.as_literal()
