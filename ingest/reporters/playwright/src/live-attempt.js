@@ -55,7 +55,7 @@ class LiveAttempt {
 
   /** @param {Evidence} evidence */
   addEvidence({ stepId, facts, capture }) {
-    const open = stepId ? [...this.#openSteps.values()].find(({ id }) => id === stepId) : undefined;
+    const open = stepId ? this.#openSteps.values().find(({ id }) => id === stepId) : undefined;
     if (open) Object.assign(open.facts, facts);
     if (capture) this.#publish({ captures: [{ ...capture, step: open?.index }] });
   }
@@ -121,4 +121,4 @@ function attributesOf(test) {
   return Object.fromEntries(described.map(({ type, description }) => [type, String(description)]));
 }
 
-module.exports = { LiveAttempt };
+exports.LiveAttempt = LiveAttempt;

@@ -91,4 +91,4 @@ class Publisher {
   }
 }
 
-module.exports = { Publisher };
+exports.Publisher = Publisher;

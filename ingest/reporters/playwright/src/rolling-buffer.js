@@ -29,4 +29,5 @@ function asLog(lines) {
   return [...notice, ...lines.items, ""].join("\n");
 }
 
-module.exports = { RollingBuffer, asLog };
+exports.RollingBuffer = RollingBuffer;
+exports.asLog = asLog;

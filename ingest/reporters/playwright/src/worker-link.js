@@ -69,4 +69,6 @@ function stopInheritance() {
   delete process.env[SETTINGS_VARIABLE];
 }
 
-module.exports = { WorkerLink, takeSettings, tellReporter };
+exports.WorkerLink = WorkerLink;
+exports.takeSettings = takeSettings;
+exports.tellReporter = tellReporter;

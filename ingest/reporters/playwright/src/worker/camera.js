@@ -54,7 +54,7 @@ class Camera {
     if (type !== "password" && !SENSITIVE_NAME.test(selector ?? "")) return;
     if (value.trim().length >= MIN_SECRET_LENGTH) this.#typedSecrets.add(value);
     if (frame && selector) {
-      this.#sensitiveFields.set(frame, (this.#sensitiveFields.get(frame) ?? new Set()).add(selector));
+      this.#sensitiveFields.getOrInsert(frame, new Set()).add(selector);
     }
   }
 
@@ -128,4 +128,5 @@ function loadedFrames(page) {
   return page.frames().filter((frame) => frame.url() !== "");
 }
 
-module.exports = { Camera, loadedFrames };
+exports.Camera = Camera;
+exports.loadedFrames = loadedFrames;

@@ -77,7 +77,7 @@ async function keptBody(request, response) {
 
 /** @param {string} url */
 function queryOf(url) {
-  return URL.canParse(url) ? [...new URL(url).searchParams].map(([name, value]) => ({ name, value })) : [];
+  return Array.from(URL.parse(url)?.searchParams ?? [], ([name, value]) => ({ name, value }));
 }
 
 /** @param {Record<string, string>} headers */

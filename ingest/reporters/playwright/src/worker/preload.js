@@ -26,8 +26,7 @@ function recordTests(workerScript, settings) {
     } catch {
       return proceed(); // Between tests.
     }
-    const recording = recordings.get(info) ?? new Recording(info, settings);
-    recordings.set(info, recording);
+    const recording = recordings.getOrInsertComputed(info, () => new Recording(info, settings));
     return recording.around(call, proceed);
   });
 }

@@ -268,4 +268,4 @@ async function inputType({ type, target, params, timeoutMs }, page) {
   return counts.some(Boolean) ? "password" : null;
 }
 
-module.exports = { Recording };
+exports.Recording = Recording;

@@ -79,4 +79,4 @@ class Traffic {
   }
 }
 
-module.exports = { Traffic };
+exports.Traffic = Traffic;
