@@ -163,9 +163,9 @@ class Backlog:
 
 
 def start_worker(folder: Path, settings: dict[str, str]) -> Daemon:
-    fetch = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
+    goals = ["enforcer:enforce", "dependency:copy-dependencies"]
     pom, jars = Path(__file__).resolve().parent / "connect/pom.xml", folder / "jars"
-    run_checked(["mvn", "--batch-mode", "--file", pom, fetch, f"-DoutputDirectory={jars}"], folder)
+    run_checked(["mvn", "--batch-mode", "--file", pom, *goals, f"-DoutputDirectory={jars}"], folder)
     config = folder / "worker.properties"
     config.write_text("".join(f"{name}={value}\n" for name, value in (WORKER | settings).items()))
     java = ["java", "-Xms2g", "-Xmx2g", "-XX:+UseParallelGC", "-cp", f"{jars}/*"]
