@@ -4,7 +4,7 @@ import hmac
 import json
 import re
 import time
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 from http.cookies import SimpleCookie
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
@@ -57,7 +57,7 @@ def configure(testlake, issuer_url, rest=GRANTS):
 
 
 def serve(testlake, issuer_url, sign_in=False):
-    now = datetime.now(timezone.utc)
+    now = datetime.now(UTC)
     runs = [dated_batch(f"{name}-run", now, project=name) for name in ("shop", "bank")]
     testlake.run("ingest", write_native(testlake.folder / "runs.ndjson", runs))
     configure(testlake, issuer_url, "sign_in = true\n" * sign_in + GRANTS)
@@ -278,7 +278,7 @@ def test_people_sign_in_with_a_browser(testlake, tmp_path):
             assert page.goto("/runs?package=catalogue").status == 401
             page.locator("a[href^='/sign-in/oidc']").click()
             with page.expect_navigation() as arrival:
-                page.get_by_role("button", name=person, exact=True).first.click()
+                page.get_by_role("button", name=f"Authorize as {person}").first.click()
             return arrival.value.status
 
         with open_page(browser, server.url) as page:

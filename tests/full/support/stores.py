@@ -141,8 +141,6 @@ def running_azurite(folder: Path) -> Iterator[Azure]:
         NODE_MODULES / ".bin/azurite-blob",
         *("--blobHost", LOOPBACK, "--blobPort", str(port)),
         *("--inMemoryPersistence", "--disableTelemetry"),
-        # Microsoft's Python client names an API version that is newer than this Azurite.
-        "--skipApiVersionCheck",
     ]
     variables = {"AZURITE_ACCOUNTS": f"{store.account}:{store.key}"}
     with Daemon(command, folder / "azurite.log", variables) as daemon:
