@@ -16,7 +16,7 @@ Every notice in their sources follows, including those of files that are not com
 
 def cargo(*arguments: str) -> str:
     command = ["cargo", *arguments, "--locked", "--all-features"]
-    return subprocess.check_output(command, cwd=ROOT, encoding="utf-8")
+    return subprocess.check_output(command, cwd=ROOT, text=True)
 
 
 def notices(crate: Path) -> list[Path]:
@@ -38,7 +38,7 @@ def main() -> None:
         lines.append(f"{name}  {package['license'] or 'see below'}  {package['repository'] or ''}")
         crate = Path(package["manifest_path"]).parent
         for file in notices(crate):
-            text = file.read_text(encoding="utf-8", errors="replace").strip()
+            text = file.read_text(errors="replace").strip()
             holders[text].append(f"{name}: {file.relative_to(crate)}")
     for text, files in holders.items():
         lines += ["", "=" * 80, *files, "-" * 80, text]

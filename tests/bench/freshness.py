@@ -17,7 +17,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "full"))
@@ -36,7 +36,7 @@ MESSAGES_PER_RUN = 10
 PROBE_SECONDS = 0.193
 
 # When it is due, its key and its value.
-Message = tuple[float, str, bytes]
+type Message = tuple[float, str, bytes]
 
 
 def message(due: float, batch: Batch) -> Message:
@@ -83,7 +83,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=120)
     parser.add_argument("--minio", action="store_true", help="in place of a local folder")
     options = parser.parse_args()
-    binary, now = Path(os.environ["TESTLAKE_BIN"]).resolve(), datetime.now(timezone.utc)
+    binary, now = Path(os.environ["TESTLAKE_BIN"]).resolve(), datetime.now(UTC)
 
     steady, probes = (
         load(options.rate, options.seconds, now),

@@ -58,7 +58,7 @@ class OneFile:
 
     def write(self, folder: Path, cases: int) -> Report:
         path = folder / self.name
-        with path.open("w", encoding="utf-8") as file:
+        with path.open("w") as file:
             file.writelines(self.text(range(cases)))
         return Report(path, path, path.stat().st_size)
 

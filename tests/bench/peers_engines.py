@@ -118,7 +118,7 @@ class Testlake:
     # A copy of the lake in a bucket, to use in its place.
     remote: Lake | None = None
 
-    def beside(self, name: str) -> "Testlake":
+    def beside(self, name: str) -> Testlake:
         """The same binary, on another lake."""
         return replace(self, lake=self.scratch / name)
 

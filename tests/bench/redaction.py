@@ -32,11 +32,11 @@ import uuid
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 
 FILE_BYTES = 5_000_000
 FILES = 10
@@ -63,7 +63,7 @@ class Invent:
     def __init__(self, seed: str) -> None:
         self.random = random.Random(seed)
         self.secrets = [LAST_CARD]
-        self.clock = datetime(2026, 3, 14, 9, tzinfo=timezone.utc)
+        self.clock = datetime(2026, 3, 14, 9, tzinfo=UTC)
 
     def secret(self, length: int = 28) -> str:
         self.secrets.append(self.chars(length))
@@ -375,7 +375,7 @@ def redact(binary: str, paths: list[Path], scratch: Path) -> list[Pass]:
         share = (children_cpu_seconds() - before) / len(paths)
         if done.returncode != 0:
             sys.exit(f"testlake redact exited {done.returncode}:\n{done.stderr}")
-        return [Pass(share, Path(output, path.name).read_text(encoding="utf-8")) for path in paths]
+        return [Pass(share, Path(output, path.name).read_text()) for path in paths]
 
 
 @dataclass(frozen=True)
@@ -391,7 +391,7 @@ def write_inputs(kind: Kind, folder: Path, seed: int, scale: float) -> list[Inpu
         invent = Invent(f"{seed}/{kind.name}/{number}")
         path = folder / f"{number:02}.{kind.suffix}"
         text = kind.make(invent, round(FILE_BYTES * FILES * scale / count))
-        path.write_text(text, encoding="utf-8")
+        path.write_text(text)
         inputs.append(Input(path, invent.secrets))
     return inputs
 
@@ -445,7 +445,7 @@ def main() -> None:
             for number, source in enumerate(sources):
                 ours.add(source, [passes[number] for passes in together])
                 apart.add(source, [redact(str(binary), [source.path], scratch)[0] for _ in rounds])
-                events = map(compact, kind.events(source.path.read_text(encoding="utf-8")))
+                events = map(compact, kind.events(source.path.read_text()))
                 theirs.add(source, [relay.scrub(event) for event in events for _ in rounds])
             size_mb = sum(source.path.stat().st_size for source in sources) / 1e6
             print(

@@ -20,7 +20,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "full"))
@@ -34,7 +34,7 @@ from support.processes import Daemon
 from support.server import ANNOUNCEMENT, Server
 from support.stores import Lake, folder_lake
 
-NOW = datetime.now(timezone.utc)
+NOW = datetime.now(UTC)
 SPAN = timedelta(days=30)
 BY_LABEL = "SELECT label, count(*) AS steps FROM steps GROUP BY label"
 

@@ -22,7 +22,7 @@ import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
 from statistics import mean, median
@@ -51,7 +51,7 @@ def is_balanced(topic: Topic, members: int) -> bool:
 
 def publish(topic: Topic, end: float) -> int:
     """Gives each partition two runs a second, and returns how many that made."""
-    producer, now, runs = topic.producer(), datetime.now(timezone.utc), 0
+    producer, now, runs = topic.producer(), datetime.now(UTC), 0
     while time.monotonic() < end:
         value = encode(dated_batch(f"run-{runs}", now, range(1)))
         partition = runs % topic.partitions

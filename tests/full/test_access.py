@@ -4,7 +4,7 @@ import base64
 import hashlib
 import json
 import re
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta
 from urllib.parse import urlencode
 
 import pytest
@@ -19,7 +19,7 @@ from support.reporters import Launcher, install_pytest, pytest_command
 
 pytestmark = pytest.mark.parametrize("lake", ["folder"], indirect=True)
 
-NOW = datetime.now(timezone.utc)
+NOW = datetime.now(UTC)
 
 
 def publish(server, run_id="run-1", project="shop"):
@@ -84,11 +84,11 @@ def test_a_running_server_follows_tokens_as_they_come_end_and_are_revoked(testla
     poll_until_equal(lambda: server.get("/v1/runs").status, 401)
     assert team.get("/v1/runs").status == 200
 
-    end = datetime.now(timezone.utc) + timedelta(seconds=8)
+    end = datetime.now(UTC) + timedelta(seconds=8)
     brief = server.using(testlake.token("brief", "shop", expires=end.isoformat()))
-    assert brief.get("/v1/runs").status == 200 or datetime.now(timezone.utc) >= end
+    assert brief.get("/v1/runs").status == 200 or datetime.now(UTC) >= end
     poll_until_equal(lambda: brief.get("/v1/runs").status, 401)
-    assert datetime.now(timezone.utc) >= end
+    assert datetime.now(UTC) >= end
 
     testlake.run("token", "revoke", "team")
     poll_until_equal(lambda: team.get("/v1/runs").status, 401)

@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import replace
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -76,7 +76,7 @@ def test_an_oversized_text_is_cut_in_its_row_and_kept_as_a_capture(testlake, bro
 
 def test_times_in_1970_or_far_ahead_are_marked_and_make_no_partitions(testlake, topic):
     days = [
-        datetime(year, 1, 1, tzinfo=timezone.utc) + timedelta(days=number)
+        datetime(year, 1, 1, tzinfo=UTC) + timedelta(days=number)
         for year in (1970, 2500, 9999)
         for number in range(40)
     ]

@@ -6,7 +6,7 @@ sent and judged as Grafana's InfluxDB source does it (pkg/tsdb/influxdb/fsql in 
 
 import json
 import re
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from urllib.parse import urlencode, urlsplit
 
@@ -26,7 +26,7 @@ FLAKY, PIPELINE = (
     json.loads((DEPLOY / f"grafana/dashboards/{name}.json").read_text())
     for name in ("flaky-trends", "pipeline-health")
 )
-NOW = datetime.now(timezone.utc)
+NOW = datetime.now(UTC)
 # Grafana drops dates and dictionaries, flattens lists, and takes every timestamp for nanoseconds.
 SHOWN_TYPES = {"string", "string_view", "bool", "double", "int32", "int64", "uint32", "uint64"}
 SHOWN_TYPES |= {"timestamp[ns]"}

@@ -232,7 +232,8 @@ def test_no_route_or_page_shows_another_project(world):
             elif route == "/metrics":
                 assert HIDDEN not in text
             elif (status, text) != (expected := outcome(world.alone.request("GET", target))):
-                same = len(list(itertools.takewhile(bool, map(str.__eq__, text, expected[1]))))
+                matches = map(str.__eq__, text, expected[1], strict=False)
+                same = len(list(itertools.takewhile(bool, matches)))
                 excerpts = [each[max(0, same - 80) : same + 80] for each in (text, expected[1])]
                 faults.append(f"{target} gives {status}, and alone {expected[0]}: {excerpts}")
     assert not faults, "\n".join(faults)

@@ -2,7 +2,7 @@
 
 import io
 from collections import Counter
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -80,7 +80,7 @@ def test_serve_compacts_and_sweeps_by_itself(testlake, minio, lake):
     "expired", [["capture"], ["step"], ["attempt", "step", "capture"]], ids="+".join
 )
 def test_retention_frees_the_old_rows_of_one_project(testlake, lake, tmp_path, expired):
-    now = datetime.now(timezone.utc)
+    now = datetime.now(UTC)
     runs = [
         dated_batch(name, now - timedelta(days=age), text=f"log of {name}", project=project)
         for name, project, age in [("old", "shop", 40), ("new", "shop", 20), ("other", "bank", 40)]

@@ -21,7 +21,7 @@ from support.polling import poll_until_equal
 from support.server import Server
 from support.stores import folder_lake
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 
 SCRIPT = "document.title='ran'"
 HOSTILE = f'"><img src=x onerror="{SCRIPT}"></style>|[a](b) {{noformat}}```'

@@ -9,7 +9,7 @@ import uuid
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 
 FIRST_START_MS = 1_790_000_000_000
 CASES_PER_SUITE = 20
@@ -128,7 +128,7 @@ def suites(numbers: range) -> Iterator[list[Case]]:
 
 
 def instant(milliseconds: int) -> str:
-    time = datetime.fromtimestamp(milliseconds / 1000, timezone.utc)
+    time = datetime.fromtimestamp(milliseconds / 1000, UTC)
     return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 

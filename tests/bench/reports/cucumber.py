@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from reports.cases import CASES_PER_SUITE, FIRST_START_MS, Case, cases, line, suites
 
-Attachments = Callable[[Case], Iterable[dict[str, str]]]
+type Attachments = Callable[[Case], Iterable[dict[str, str]]]
 
 
 def feature_path(case: Case) -> str:

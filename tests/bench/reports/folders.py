@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from reports import cucumber, files
 from reports.cases import CASES_PER_SUITE, FIRST_START_MS, SITE, Case, cases, instant, screenshot
 
-Files = Iterator[tuple[str, bytes]]
+type Files = Iterator[tuple[str, bytes]]
 
 
 SDODS_PROJECT = "shop--ui--chromium"

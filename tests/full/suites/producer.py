@@ -4,7 +4,7 @@ producer.py BROKERS TOPIC COMPRESSION
 """
 
 import sys
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 
 from confluent_kafka import Producer
 from testlake.v1.batch_pb2 import Batch
@@ -15,7 +15,7 @@ batch = Batch()
 batch.run.id = "nightly-7"
 batch.run.project = "warehouse"
 batch.run.package = "robots"
-batch.run.started_at.FromDatetime(datetime(2025, 6, 2, 10, tzinfo=timezone.utc))
+batch.run.started_at.FromDatetime(datetime(2025, 6, 2, 10, tzinfo=UTC))
 
 for number in range(20):
     attempt = batch.attempts.add(variant="arm64")

@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-Batch = dict[str, Any]
+type Batch = dict[str, Any]
 
 JSON_HEADERS = {"content-type": "application/json"}
 STEPS_PER_ATTEMPT = 3

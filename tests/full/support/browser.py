@@ -14,7 +14,7 @@ from support.processes import Daemon
 from support.server import Server
 from support.tools import NODE_MODULES
 
-Theme = Literal["light", "dark"]
+type Theme = Literal["light", "dark"]
 
 THEMES: tuple[Theme, ...] = ("light", "dark")
 WIDE: ViewportSize = {"width": 1280, "height": 800}

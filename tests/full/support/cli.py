@@ -31,7 +31,7 @@ class Cli:
         self._log_numbers = itertools.count(1)
         folder.mkdir(parents=True, exist_ok=True)
 
-    def __enter__(self) -> "Cli":
+    def __enter__(self) -> Cli:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -24,7 +24,7 @@ class Counts:
     rejects: int = 0
 
     @staticmethod
-    def of_batches(runs: int, attempts_each: int = 5) -> "Counts":
+    def of_batches(runs: int, attempts_each: int = 5) -> Counts:
         """What that many results of `support.batches.batch` hold."""
         attempts = runs * attempts_each
         return Counts(runs, attempts, attempts * STEPS_PER_ATTEMPT, attempts)

@@ -21,7 +21,7 @@ from support.broker import JAVA
 from support.processes import Argument, Daemon, clean_environment
 from support.tools import MINIO, REPOSITORY
 
-Document = dict[str, Any]
+type Document = dict[str, Any]
 
 DEPLOY = REPOSITORY / "deploy"
 HOST = re.compile(r"(?<![\w.-])[\w.-]+(?=:\d{4})|(?<=/dev/tcp/)[\w.-]+")

@@ -2,15 +2,12 @@
 
 import time
 from collections.abc import Callable
-from typing import TypeVar
-
-T = TypeVar("T")
 
 # Generous, because a debug build shares a small machine with a broker. Only a failure waits it out.
 DEADLINE_SECONDS = 90.0
 
 
-def poll_until(
+def poll_until[T](
     probe: Callable[[], T | None],
     what: str,
     *,
@@ -26,7 +23,7 @@ def poll_until(
     return value
 
 
-def poll_until_equal(
+def poll_until_equal[T](
     probe: Callable[[], T], expected: T, *, seconds: float = DEADLINE_SECONDS
 ) -> None:
     """Waits until the probe returns `expected`; a failure shows what it returned last."""

@@ -7,12 +7,10 @@ import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 from support.polling import poll_until
 
-T = TypeVar("T")
-Argument = str | Path
+type Argument = str | Path
 
 LOOPBACK = "127.0.0.1"
 INHERITED_VARIABLES = ("PATH", "HOME", "LANG", "TMPDIR", "JAVA_HOME")
@@ -73,7 +71,7 @@ class Daemon:
                 stderr=subprocess.STDOUT,
             )
 
-    def __enter__(self) -> "Daemon":
+    def __enter__(self) -> Daemon:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -82,7 +80,7 @@ class Daemon:
     def output(self) -> str:
         return self.log.read_text(errors="replace")
 
-    def wait_until(self, probe: Callable[[], T | None], what: str) -> T:
+    def wait_until[T](self, probe: Callable[[], T | None], what: str) -> T:
         """Like `poll_until`, but fails at once if the process exits, and shows its log."""
 
         def while_alive() -> T | None:
@@ -134,7 +132,7 @@ class Service:
             daemon.wait_until(lambda: self._is_ready(daemon), "the service to start")
             on_failure.pop_all()
 
-    def __enter__(self) -> "Service":
+    def __enter__(self) -> Service:
         self._start()
         return self
 

@@ -66,7 +66,7 @@ class Runner:
                 start_new_session=True,
             )
 
-    def __enter__(self) -> "Runner":
+    def __enter__(self) -> Runner:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 from support.http import Response, request, status_of
 from support.processes import Daemon
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 
 ANNOUNCEMENT = re.compile(r"listening on https?://(\S+)\n")
 
@@ -32,7 +32,7 @@ class Server:
     def url(self) -> str:
         return f"{'https' if self.ca_file else 'http'}://{self.address}"
 
-    def using(self, token: str | None) -> "Server":
+    def using(self, token: str | None) -> Server:
         """The same server, asked with this bearer token."""
         other = copy.copy(self)
         other.token = token

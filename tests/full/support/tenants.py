@@ -9,7 +9,7 @@ import json
 import struct
 import zlib
 from dataclasses import dataclass
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from support.batches import Batch, encode
@@ -20,7 +20,7 @@ MARK = "okapi"
 OWN, HIDDEN = "shop", "shop-bank"
 PACKAGE = "web"
 RUNS = 14
-NOW = datetime.now(timezone.utc).replace(microsecond=0)
+NOW = datetime.now(UTC).replace(microsecond=0)
 
 
 def png(shade: int) -> str:

@@ -24,7 +24,7 @@ _TRAIL_FIELDS = ("index", "type", "label", "locator", "url", "status", "started_
 class Step:
     """A step that has begun."""
 
-    attempt: "Attempt"
+    attempt: Attempt
     index: int
     fields: Json
     started: float

@@ -101,7 +101,7 @@ class Child:
         self.output = self._log.read(_MAX_OUTPUT_BYTES).decode(errors="replace").strip()
         self._log.close()
 
-    def _feed(self, process: "subprocess.Popen[bytes]") -> None:
+    def _feed(self, process: subprocess.Popen[bytes]) -> None:
         assert process.stdin is not None
         try:
             with process.stdin:

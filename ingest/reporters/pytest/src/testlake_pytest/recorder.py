@@ -64,14 +64,14 @@ class Recorder:
         self._logged.append(report)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
         __tracebackhide__ = True
         with contained(self._sink):
             self._begin(item)
         return (yield)
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
         __tracebackhide__ = True
         with contained(self._sink):
             self._browser.before_call(getattr(item, "funcargs", {}).values())
@@ -94,7 +94,7 @@ class Recorder:
         return report
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_teardown(self) -> Generator[None, None, None]:
+    def pytest_runtest_teardown(self) -> Generator[None]:
         __tracebackhide__ = True
         with contained(self._sink):
             self._browser.before_teardown()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 
 
 class Sink(Protocol):

@@ -7,16 +7,14 @@ coroutine runs to its end without an event loop.
 import asyncio
 import inspect
 from collections.abc import Coroutine
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 async def resolved(result: Any) -> Any:
     return await result if inspect.isawaitable(result) else result
 
 
-def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_sync[T](coroutine: Coroutine[Any, Any, T]) -> T:
     try:
         coroutine.send(None)
     except StopIteration as finished:
@@ -26,7 +24,7 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("a call of Playwright's sync API tried to await")
 
 
-def start_for(target: Any, coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T] | None:
+def start_for[T](target: Any, coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T] | None:
     """Under the sync API, the task advances only during other calls to Playwright."""
     if target._loop.is_closed():
         coroutine.close()

@@ -60,7 +60,7 @@ def body_of(raw: bytes | str | None) -> object:
         # NaN and infinities are not JSON, and would spoil the capture around them.
         value = json.loads(text)
         json.dumps(value, allow_nan=False)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return text
     return value
 

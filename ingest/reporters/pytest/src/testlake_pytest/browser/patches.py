@@ -9,9 +9,9 @@ from testlake_pytest.browser.calls import run_sync
 from testlake_pytest.wire import Json
 
 # Given the call's result and its error. Like `Before`, it must not raise.
-After = Callable[[Any, BaseException | None], Coroutine[Any, Any, None]]
+type After = Callable[[Any, BaseException | None], Coroutine[Any, Any, None]]
 # Given the object and the arguments by name.
-Before = Callable[[Any, Json], Coroutine[Any, Any, After | None]]
+type Before = Callable[[Any, Json], Coroutine[Any, Any, After | None]]
 
 
 class Patches:
