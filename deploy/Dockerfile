@@ -1,5 +1,5 @@
 # From the checkout's root: docker build -f deploy/Dockerfile -t testlake .
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-bookworm AS build
 # `ballista`, for an image that can run a cluster.
 ARG FEATURES=""
 WORKDIR /source
