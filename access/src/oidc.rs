@@ -1,13 +1,14 @@
 //! OpenID Connect providers, and what their ID tokens are granted.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::pin::Pin;
 use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use openidconnect::core::{CoreIdToken, CoreIdTokenVerifier, CoreJsonWebKeySet, CoreJwsSigningAlgorithm};
-use openidconnect::{ClaimsVerificationError, ClientId, IssuerUrl, Nonce};
+use openidconnect::{AsyncHttpClient, ClaimsVerificationError, ClientId, HttpRequest, HttpResponse, IssuerUrl, Nonce};
 use serde::Deserialize;
 use serde_json::Value;
 use testlake_proto::{Access, Problem, ProblemKind, Projects, Rights, Timestamp, with_causes};
@@ -64,7 +65,7 @@ struct Grant {
 
 pub(crate) struct Provider {
     pub(crate) settings: ProviderSettings,
-    pub(crate) http: reqwest::Client,
+    http: reqwest::Client,
     known: std::sync::Mutex<Option<(Instant, Arc<Published>)>>,
     /// Held while the provider is asked.
     last_failure: Mutex<Option<(Instant, Problem)>>,
@@ -192,5 +193,20 @@ impl Provider {
             return Err(ProblemKind::Forbidden.because(format!("no grant in the server's settings is for {name}")));
         }
         Ok(rights)
+    }
+}
+
+/// `openidconnect` has this only for an older `reqwest`.
+impl<'a> AsyncHttpClient<'a> for Provider {
+    type Error = reqwest::Error;
+    type Future = Pin<Box<dyn Future<Output = reqwest::Result<HttpResponse>> + Send + 'a>>;
+
+    fn call(&'a self, request: HttpRequest) -> Self::Future {
+        Box::pin(async {
+            let (answer, mut response) = (self.http.execute(request.try_into()?).await?, HttpResponse::default());
+            (*response.status_mut(), *response.headers_mut()) = (answer.status(), answer.headers().clone());
+            *response.body_mut() = answer.bytes().await?.into();
+            Ok(response)
+        })
     }
 }

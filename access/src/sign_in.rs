@@ -147,7 +147,7 @@ impl Guard {
         }
         let exchange =
             client.exchange_code(AuthorizationCode::new(answer.code)).map_err(|cause| provider.unavailable(cause))?;
-        let tokens = exchange.set_pkce_verifier(under_way.verifier).request_async(&provider.http).await;
+        let tokens = exchange.set_pkce_verifier(under_way.verifier).request_async(provider).await;
         let tokens = tokens.map_err(|cause| refused(with_causes(&cause)))?;
         let id_token = tokens.id_token().ok_or_else(|| provider.unavailable("it gave no ID token"))?.to_string();
         provider.rights(&id_token, Some(&under_way.nonce)).await.map(|_| id_token)

@@ -38,7 +38,7 @@ const NAMES: [(Field, &str); 6] = [
 ];
 const YES: &str = "yes y true 1 x ✓ ✔ reviewed confirmed approved accepted done";
 const NO: &str = "no n false 0 na unreviewed notreviewed unconfirmed pending pendingreview inreview needsreview draft todo open rejected";
-const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
+const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How far down a header is looked for.
 const MAX_TITLE_ROWS: usize = 50;
 
@@ -225,7 +225,7 @@ fn from_document(document: &Value) -> Result<Vec<Planned>, String> {
     let listed = member(document, &["stories", "plan", "items", "conditions"]);
     let is_by_id =
         document.as_object().is_none_or(|stories| stories.values().all(|story| story.is_array() || story.is_object()));
-    let stories = listed.or(Some(document).filter(|_| is_by_id)).ok_or("it has no list of `stories`")?;
+    let stories = listed.or(is_by_id.then_some(document)).ok_or("it has no list of `stories`")?;
     let whole = Planned {
         package: member(document, &["package"]).and_then(Value::as_str).map(String::from),
         ..Planned::default()

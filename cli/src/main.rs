@@ -1,5 +1,6 @@
 //! The `testlake` binary: arguments and wiring.
 
+mod allocator;
 mod annotate;
 mod api;
 mod ask;
@@ -38,9 +39,6 @@ use tracing_subscriber::EnvFilter;
 
 use ask::{List, ListWith, Output};
 use place::Place;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Keeps the evidence of every test run as redacted Parquet, and answers questions about it
 #[derive(Parser)]
@@ -156,6 +154,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    allocator::keep_freed_memory();
     let matches = Arguments::command().get_matches();
     let Arguments { command, mut place } = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     if matches.value_source("lake") == Some(ValueSource::CommandLine)

@@ -82,7 +82,7 @@ pub(crate) fn page(page: &Page, format: Format, table_columns: Option<&str>, out
                 |names| Vec::from_iter(names.split(' ')),
             );
             let mut table = Table::new();
-            table.load_preset(presets::NOTHING).set_header(columns.iter().map(|name| inert(name)));
+            table.load_style(presets::NOTHING).set_header(columns.iter().map(|name| inert(name)));
             for item in &page.items {
                 let item: Value = serde_json::from_str(item.get())?;
                 table.add_row(columns.iter().map(|name| {

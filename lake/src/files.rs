@@ -6,7 +6,10 @@ use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use bytes::Bytes;
 use chrono::{DateTime, Days};
 use object_store::path::Path;
-use parquet::arrow::arrow_reader::{ArrowPredicateFn, ArrowReaderMetadata, ParquetRecordBatchReaderBuilder, RowFilter};
+use parquet::arrow::arrow_reader::{
+    ArrowPredicateFn, ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowFilter,
+};
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::arrow::{ArrowWriter, ProjectionMask};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
@@ -20,10 +23,8 @@ use crate::keys::{self, Scope};
 use crate::log::{self, Add};
 use crate::seals::Seals;
 use crate::tags::{Tags, project_tag};
-use crate::{DataFile, Kind, LakeError, Store};
+use crate::{DataFile, Kind, LakeError, PRUNED_BY, Store};
 
-/// The columns that queries prune by. Free text stays out of footers.
-const WITH_STATISTICS: [&str; 6] = ["project", "package", "run_id", "test_id", "status", "started_at"];
 /// Zstandard shrinks these much more than Snappy does. For the others, setting it up costs every reader more than it saves.
 const PACKED_TIGHTLY: [&str; 17] = [
     "started_at",
@@ -111,11 +112,13 @@ impl Draft {
                 Compression::ZSTD(ZstdLevel::try_new(ZSTD_LEVEL).map_err(LakeError::encoding)?),
             );
         }
-        for column in WITH_STATISTICS {
+        for column in PRUNED_BY.into_iter().chain(["started_at"]) {
             properties = properties.set_column_statistics_enabled(column.into(), EnabledStatistics::Chunk);
         }
-        let parquet =
-            ArrowWriter::try_new(Vec::new(), kind.schema(), Some(properties.set_offset_index_disabled(true).build()));
+        // Arrow's own copy of the schema would be a third of a small file.
+        let options = ArrowWriterOptions::new().with_skip_arrow_metadata(true);
+        let options = options.with_properties(properties.set_offset_index_disabled(true).build());
+        let parquet = ArrowWriter::try_new_with_options(Vec::new(), kind.schema(), options);
         Ok(Self { kind, day, parquet: parquet.map_err(LakeError::encoding)?, contents: Contents::default() })
     }
 
@@ -217,7 +220,7 @@ impl Fetched {
     }
 
     fn metadata(&self) -> Result<ArrowReaderMetadata, LakeError> {
-        ArrowReaderMetadata::load(&self.content, Default::default())
+        ArrowReaderMetadata::load(&self.content, ArrowReaderOptions::new().with_schema(self.kind.schema()))
             .map_err(|cause| LakeError::damaged(&self.path, cause))
     }
 

@@ -4,42 +4,30 @@ use std::collections::BTreeSet;
 use std::ops::{Bound, Range};
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, new_null_array};
+use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::{DataType, Field, Schema};
-use arrow::error::ArrowError;
-use bytes::{Buf, Bytes};
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, RowGroups, RowSelection,
-};
-use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
-use parquet::column::page::PageIterator;
-use parquet::errors::ParquetError;
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
-use parquet::file::reader::{ChunkReader, Length};
-use parquet::file::statistics::Statistics;
+use bytes::Bytes;
+use parquet::arrow::arrow_reader::RowSelection;
 use testlake_proto::Projects;
 
+use crate::chunks::Chunks;
+use crate::footer::{self, Bounds, GroupFooter, Layout};
 use crate::visibility::{Visible, without_unused_texts};
-use crate::{DataFile, Lake, LakeError, Store, pages};
+use crate::{DataFile, Lake, LakeError, Store};
 
-/// Most footers fit, and so do the files of small commits.
-const TAIL_BYTES: u64 = 48 << 10;
-const MAX_NULL_COLUMN_BYTES: i64 = 100;
+/// Reading past so few bytes costs less than a second read.
+const MAX_GAP_BYTES: u64 = 4 << 10;
 
 /// A file whose footer has been read.
 pub struct OpenFile {
     pub file: Arc<DataFile>,
     store: Store,
-    /// With each text column as a dictionary.
-    metadata: ArrowReaderMetadata,
     groups: Vec<Group>,
 }
 
 /// A row group that its reader may see some of.
 struct Group {
-    /// In the file.
-    place: usize,
+    footer: Arc<GroupFooter>,
     times: Range<i64>,
     rows: usize,
     /// `None` is all.
@@ -53,10 +41,17 @@ pub struct RowGroup {
     pub number: usize,
 }
 
-/// A row group's bytes.
+/// A row group whose columns can be read without waiting.
 #[derive(Clone)]
 pub struct FetchedGroup {
     group: RowGroup,
+    /// `None` in a folder, where each column is read when it is wanted.
+    fetched: Option<Part>,
+}
+
+/// Some bytes of a file.
+#[derive(Clone)]
+struct Part {
     start: u64,
     content: Bytes,
 }
@@ -64,7 +59,14 @@ pub struct FetchedGroup {
 impl Lake {
     /// It shows the rows of these projects, as if there were no others.
     pub async fn open_file(&self, file: Arc<DataFile>, projects: &Projects) -> Result<Arc<OpenFile>, LakeError> {
-        let whole = Arc::new(self.read_footer(file).await?);
+        let all_of = |footer: GroupFooter| Group {
+            times: footer.times.clone(),
+            rows: footer.rows,
+            visible: None,
+            footer: footer.into(),
+        };
+        let groups = footer::read(&self.store, &file).await?.into_iter().map(all_of).collect();
+        let whole = Arc::new(OpenFile { file, store: self.store.clone(), groups });
         let Projects::Only(projects) = projects else { return Ok(whole) };
         let mut groups = Vec::new();
         for group in whole.groups() {
@@ -73,49 +75,10 @@ impl Lake {
                 Visible::All => (group.rows(), group.times(), None),
                 Visible::Rows(visible, times) => (visible.count_set_bits(), times, Some(visible)),
             };
-            groups.push(Group { place: group.number, times, rows, visible });
+            groups.push(Group { footer: group.entry().footer.clone(), times, rows, visible });
         }
-        Ok(OpenFile { file: whole.file.clone(), store: self.store.clone(), metadata: whole.metadata.clone(), groups }
-            .into())
+        Ok(OpenFile { file: whole.file.clone(), store: self.store.clone(), groups }.into())
     }
-
-    async fn read_footer(&self, file: Arc<DataFile>) -> Result<OpenFile, LakeError> {
-        let (mut reader, mut wanted) = (ParquetMetaDataReader::new(), TAIL_BYTES);
-        let damaged = |cause| LakeError::damaged(&file.path, cause);
-        loop {
-            let tail =
-                self.store.read_range(&file.path, file.size_bytes.saturating_sub(wanted)..file.size_bytes).await?;
-            match reader.try_parse_sized(&tail, file.size_bytes) {
-                Err(ParquetError::NeedMoreData(bytes)) if bytes as u64 > wanted => wanted = bytes as u64,
-                outcome => break outcome.map_err(damaged)?,
-            }
-        }
-        let footer = Arc::new(reader.finish().map_err(damaged)?);
-        let coded = |field: &Arc<Field>| match field.data_type() {
-            DataType::Utf8 => Field::new_dictionary(field.name(), DataType::Int32, DataType::Utf8, true).into(),
-            _ => field.clone(),
-        };
-        let schema = Schema::new(file.kind.schema().fields().iter().map(coded).collect::<Vec<_>>());
-        let metadata = ArrowReaderMetadata::try_new(footer, ArrowReaderOptions::new().with_schema(schema.into()))
-            .map_err(damaged)?;
-        let times = |group: &RowGroupMetaData| match statistics(&metadata, group, "started_at")? {
-            Statistics::Int64(times) => Some(*times.min_opt()?..times.max_opt()?.saturating_add(1)),
-            _ => None,
-        };
-        let group = |(place, group): (usize, &RowGroupMetaData)| Group {
-            place,
-            times: times(group).unwrap_or(i64::MIN..i64::MAX),
-            rows: group.num_rows() as usize,
-            visible: None,
-        };
-        let groups = metadata.metadata().row_groups().iter().enumerate().map(group).collect();
-        Ok(OpenFile { file, store: self.store.clone(), metadata, groups })
-    }
-}
-
-/// Each field is one column of the file: a list holds only texts.
-fn statistics<'a>(metadata: &ArrowReaderMetadata, group: &'a RowGroupMetaData, column: &str) -> Option<&'a Statistics> {
-    group.column(metadata.schema().fields().find(column)?.0).statistics()
 }
 
 impl OpenFile {
@@ -129,10 +92,6 @@ impl RowGroup {
         &self.file.groups[self.number]
     }
 
-    fn metadata(&self) -> &RowGroupMetaData {
-        self.file.metadata.metadata().row_group(self.entry().place)
-    }
-
     pub fn rows(&self) -> usize {
         self.entry().rows
     }
@@ -140,6 +99,15 @@ impl RowGroup {
     /// Of `started_at`, in microseconds.
     pub fn times(&self) -> Range<i64> {
         self.entry().times.clone()
+    }
+
+    fn bounds(&self, column: &str) -> Option<&Bounds> {
+        self.entry().footer.bounds(column).filter(|_| self.entry().visible.is_none())
+    }
+
+    /// The text that all rows have in the column, if the footer shows one.
+    pub fn only_text(&self, column: &str) -> Option<&str> {
+        self.bounds(column).filter(|bounds| bounds.is_single).map(|bounds| &*bounds.least)
     }
 
     /// Whether all rows have this text in the column, or none has. `None` when the footer does not tell.
@@ -156,13 +124,11 @@ impl RowGroup {
 
     /// `first_from` gives the first text that may be at or after the column's least.
     fn has_from<'a>(&self, column: &str, first_from: impl FnOnce(&str) -> Option<&'a str>) -> Option<bool> {
-        let known =
-            statistics(&self.file.metadata, self.metadata(), column).filter(|_| self.entry().visible.is_none())?;
-        let (least, most) = (known.min_bytes_opt()?, known.max_bytes_opt()?);
-        if first_from(str::from_utf8(least).ok()?).is_none_or(|text| !(least..=most).contains(&text.as_bytes())) {
+        let Bounds { least, most, is_single } = self.bounds(column)?;
+        if first_from(least).is_none_or(|text| !(least.as_bytes()..=&**most).contains(&text.as_bytes())) {
             return Some(false);
         }
-        (least == most && known.max_is_exact() && known.null_count_opt() == Some(0)).then_some(true)
+        is_single.then_some(true)
     }
 
     pub async fn fetch(&self) -> Result<FetchedGroup, LakeError> {
@@ -170,14 +136,26 @@ impl RowGroup {
         Ok(fetched.swap_remove(0))
     }
 
-    /// In one request. They must be of one file, in order.
+    /// In one request. They must be of one file.
     pub async fn fetch_all(groups: &[Self]) -> Result<Vec<FetchedGroup>, LakeError> {
-        let (first, last) = (&groups[0], &groups[groups.len() - 1]);
-        let [(start, _), (last_start, last_length)] =
-            [first.metadata().column(0), last.metadata().column(last.metadata().num_columns() - 1)]
-                .map(|column| column.byte_range());
-        let content = first.file.store.read_range(&first.file.file.path, start..last_start + last_length).await?;
-        Ok(groups.iter().map(|group| FetchedGroup { group: group.clone(), start, content: content.clone() }).collect())
+        let (OpenFile { file, store, .. }, mut fetched) = (&*groups[0].file, None);
+        if !store.is_folder() {
+            let chunks = groups.iter().flat_map(|group| &group.entry().footer.chunks);
+            let span = chunks.map(|chunk| chunk.bytes.clone()).reduce(spanning).unwrap_or_default();
+            fetched = Some(Part { start: span.start, content: store.read_range(&file.path, span).await? });
+        }
+        Ok(groups.iter().map(|group| FetchedGroup { group: group.clone(), fetched: fetched.clone() }).collect())
+    }
+}
+
+fn spanning(one: Range<u64>, other: Range<u64>) -> Range<u64> {
+    one.start.min(other.start)..one.end.max(other.end)
+}
+
+impl Part {
+    fn get(&self, range: &Range<u64>) -> Option<Bytes> {
+        let (start, end) = (range.start.checked_sub(self.start)? as usize, (range.end - self.start) as usize);
+        (end <= self.content.len()).then(|| self.content.slice(start..end))
     }
 }
 
@@ -188,80 +166,43 @@ impl FetchedGroup {
 
     /// These columns of the `chosen` rows, or of all. A text column is a dictionary.
     pub fn read(&self, columns: &[&str], chosen: Option<&BooleanBuffer>) -> Result<RecordBatch, LakeError> {
-        self.decode(columns, chosen).map_err(|cause| LakeError::damaged(&self.group.file.file.path, cause))
-    }
-
-    fn decode(&self, columns: &[&str], chosen: Option<&BooleanBuffer>) -> Result<RecordBatch, ArrowError> {
-        let (metadata, rows) =
-            (&self.group.file.metadata, chosen.map_or(self.group.rows(), BooleanBuffer::count_set_bits));
-        let (schema, places) = (metadata.schema(), columns.iter().map(|column| metadata.schema().index_of(column)));
-        let places: Vec<usize> = places.collect::<Result<_, _>>()?;
-        let mask = ProjectionMask::roots(
-            metadata.parquet_schema(),
-            places.iter().copied().filter(|place| !self.is_all_null(*place)),
-        );
-        let levels = parquet_to_arrow_field_levels(metadata.parquet_schema(), mask, Some(schema.fields()))?;
-        let visible = self.group.entry().visible.as_ref();
-        let selection = [visible, chosen.filter(|chosen| rows < chosen.len())]
+        let (file, Group { footer, visible, rows, .. }) = (&self.group.file.file, self.group.entry());
+        let (layout, damaged) = (Layout::of(file.kind), |cause| LakeError::damaged(&file.path, cause));
+        let places: Vec<usize> =
+            columns.iter().map(|column| layout.coded.index_of(column)).collect::<Result<_, _>>().map_err(damaged)?;
+        let selection = [visible.as_ref(), chosen.filter(|chosen| chosen.count_set_bits() < chosen.len())]
             .into_iter()
             .flatten()
             .map(|rows| RowSelection::from_filters(&[rows.clone().into()]))
             .reduce(|visible, chosen| visible.and_then(&chosen));
-        let decoded = ParquetRecordBatchReader::try_new_with_row_groups(&levels, self, rows.max(1), selection)?
-            .next()
-            .transpose()?;
-        let column = |place: &usize| {
-            let field = schema.field(*place);
-            decoded
-                .as_ref()
-                .and_then(|decoded| decoded.column_by_name(field.name()))
-                .cloned()
-                .unwrap_or_else(|| new_null_array(field.data_type(), rows))
-        };
-        let rows = RecordBatch::try_new(schema.project(&places)?.into(), places.iter().map(column).collect())?;
-        if visible.is_some() { without_unused_texts(rows) } else { Ok(rows) }
+        let (chunks, rows) = (
+            Chunks { layout, footer, contents: self.contents(&places)? },
+            chosen.map_or(*rows, BooleanBuffer::count_set_bits),
+        );
+        let rows = chunks.decode(&places, selection, rows);
+        if visible.is_some() { rows.and_then(without_unused_texts) } else { rows }.map_err(damaged)
     }
 
-    /// Most columns of most suites are. Their dictionary is empty.
-    fn is_all_null(&self, column: usize) -> bool {
-        let first_page = || self.column_chunks(column).ok()?.next()?.ok()?.get_next_page().ok()?;
-        self.group.metadata().column(column).compressed_size() < MAX_NULL_COLUMN_BYTES
-            && first_page().is_some_and(|page| page.is_dictionary_page() && page.num_values() == 0)
-    }
-}
-
-impl RowGroups for FetchedGroup {
-    fn num_rows(&self) -> usize {
-        self.group.metadata().num_rows() as usize
-    }
-
-    fn column_chunks(&self, column: usize) -> Result<Box<dyn PageIterator>, ParquetError> {
-        pages::of(self.clone(), self.group.metadata().column(column), self.num_rows())
-    }
-
-    fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
-        Box::new(std::iter::once(self.group.metadata()))
-    }
-
-    fn metadata(&self) -> &ParquetMetaData {
-        self.group.file.metadata.metadata()
-    }
-}
-
-impl Length for FetchedGroup {
-    fn len(&self) -> u64 {
-        self.start + self.content.len() as u64
-    }
-}
-
-impl ChunkReader for FetchedGroup {
-    type T = bytes::buf::Reader<Bytes>;
-
-    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
-        self.get_bytes(start, self.len().saturating_sub(start) as usize).map(Buf::reader)
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
-        self.content.get_bytes(start.wrapping_sub(self.start), length)
+    /// For each column, with nothing for those that are not at these places.
+    fn contents(&self, places: &[usize]) -> Result<Vec<Bytes>, LakeError> {
+        let (OpenFile { file, store, .. }, chunks) = (&*self.group.file, &self.group.entry().footer.chunks);
+        let mut parts = Vec::from_iter(self.fetched.clone());
+        if parts.is_empty() {
+            let mut ranges = Vec::from_iter(places.iter().map(|place| chunks[*place].bytes.clone()));
+            ranges.sort_unstable_by_key(|range| range.start);
+            ranges.dedup_by(|next, kept| {
+                let is_near = next.start <= kept.end + MAX_GAP_BYTES;
+                kept.end = if is_near { kept.end.max(next.end) } else { kept.end };
+                is_near
+            });
+            let read = ranges.iter().zip(store.read_in_folder(&file.path, &ranges)?);
+            parts.extend(read.map(|(range, content)| Part { start: range.start, content }));
+        }
+        let mut contents = vec![Bytes::new(); chunks.len()];
+        for place in places {
+            let content = parts.iter().find_map(|part| part.get(&chunks[*place].bytes));
+            contents[*place] = content.ok_or_else(|| LakeError::damaged(&file.path, "it is cut short"))?;
+        }
+        Ok(contents)
     }
 }

@@ -4,45 +4,44 @@
 //! in a virtual machine takes longer than decoding a small column.
 
 use std::cell::RefCell;
-use std::sync::Arc;
 
+use bytes::Bytes;
 use parquet::basic::Compression;
 use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
-use parquet::file::reader::ChunkReader;
 use parquet::file::serialized_reader::SerializedPageReader;
+use parquet::schema::types::ColumnDescPtr;
 use zstd::bulk::Decompressor;
+
+use crate::footer::Chunk;
 
 thread_local! {
     static CONTEXT: RefCell<Decompressor<'static>> = RefCell::default();
 }
 
-struct Pages<R: ChunkReader> {
+struct Pages {
     /// It takes the pages for uncompressed.
-    raw: SerializedPageReader<R>,
+    raw: SerializedPageReader<Bytes>,
     /// No page is larger.
     column_bytes: usize,
 }
 
 struct OneChunk(Option<Box<dyn PageReader>>);
 
-pub(crate) fn of<R: ChunkReader + 'static>(
-    content: R,
-    column: &ColumnChunkMetaData,
-    rows: usize,
-) -> Result<Box<dyn PageIterator>> {
-    let reader = |column: &ColumnChunkMetaData| SerializedPageReader::new(Arc::new(content), column, rows, None);
-    let pages: Box<dyn PageReader> = if matches!(column.compression(), Compression::ZSTD(_)) {
-        let raw = reader(&column.clone().into_builder().set_compression(Compression::UNCOMPRESSED).build()?)?;
-        Box::new(Pages { raw, column_bytes: column.uncompressed_size() as usize })
-    } else {
-        Box::new(reader(column)?)
-    };
+pub(crate) fn of(content: Bytes, column: ColumnDescPtr, chunk: &Chunk, rows: usize) -> Result<Box<dyn PageIterator>> {
+    let is_zstd = matches!(chunk.codec, Compression::ZSTD(_));
+    let described = ColumnChunkMetaData::builder(column)
+        .set_compression(if is_zstd { Compression::UNCOMPRESSED } else { chunk.codec })
+        .set_total_compressed_size(content.len() as i64)
+        .build()?;
+    let raw = SerializedPageReader::new(content.into(), &described, rows, None)?;
+    let pages: Box<dyn PageReader> =
+        if is_zstd { Box::new(Pages { raw, column_bytes: chunk.unpacked_bytes }) } else { Box::new(raw) };
     Ok(Box::new(OneChunk(Some(pages))))
 }
 
-impl<R: ChunkReader> PageReader for Pages<R> {
+impl PageReader for Pages {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
         let mut page = self.raw.get_next_page()?;
         match &mut page {
@@ -66,7 +65,7 @@ impl<R: ChunkReader> PageReader for Pages<R> {
     }
 }
 
-impl<R: ChunkReader> Iterator for Pages<R> {
+impl Iterator for Pages {
     type Item = Result<Page>;
 
     fn next(&mut self) -> Option<Self::Item> {

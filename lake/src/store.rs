@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
+use std::ops::Range;
 use std::path::{self, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +25,7 @@ use crate::{LakeError, upkeep};
 
 #[derive(Clone, Debug)]
 pub struct Store {
-    name: String,
+    name: Arc<str>,
     objects: Arc<dyn ObjectStore>,
     /// `LocalFileSystem` never syncs, so a folder is written to directly.
     folder: Option<PathBuf>,
@@ -61,7 +62,7 @@ impl Store {
     }
 
     pub(crate) fn new(name: &str, objects: Arc<dyn ObjectStore>) -> Self {
-        Self { name: name.to_owned(), objects, folder: None, clock: Arc::new(WallClock) }
+        Self { name: name.into(), objects, folder: None, clock: Arc::new(WallClock) }
     }
 
     pub(crate) fn unavailable(&self, cause: &dyn Error) -> LakeError {
@@ -69,7 +70,7 @@ impl Store {
     }
 
     pub(crate) fn refusal(&self, cause: impl ToString) -> LakeError {
-        LakeError::Unavailable { lake: self.name.clone(), cause: cause.to_string() }
+        LakeError::Unavailable { lake: self.name.to_string(), cause: cause.to_string() }
     }
 
     pub(crate) fn now_ms(&self) -> i64 {
@@ -110,16 +111,26 @@ impl Store {
         self.unless_absent(async { self.objects.get(path).await?.bytes().await }.await)
     }
 
-    /// It blocks on a folder, as the decoding after it does.
-    pub(crate) async fn read_range(&self, path: &Path, range: std::ops::Range<u64>) -> Result<Bytes, LakeError> {
-        let content = match &self.folder {
-            Some(folder) => match read_part(&folder.join(path.as_ref()), range) {
-                Err(cause) if cause.kind() == io::ErrorKind::NotFound => None,
-                content => Some(content.map_err(|cause| self.unavailable(&cause))?),
-            },
-            None => self.unless_absent(self.objects.get_range(path, range).await)?,
-        };
-        content.ok_or_else(|| LakeError::Missing(path.clone()))
+    pub(crate) fn is_folder(&self) -> bool {
+        self.folder.is_some()
+    }
+
+    pub(crate) async fn read_range(&self, path: &Path, range: Range<u64>) -> Result<Bytes, LakeError> {
+        if self.is_folder() {
+            return Ok(self.read_in_folder(path, &[range])?.swap_remove(0));
+        }
+        self.unless_absent(self.objects.get_range(path, range).await)?.ok_or_else(|| LakeError::Missing(path.clone()))
+    }
+
+    /// It blocks, as the decoding after it does.
+    pub(crate) fn read_in_folder(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>, LakeError> {
+        let folder = self.folder.as_ref().ok_or_else(|| self.refusal("it is no folder"))?;
+        let parts = File::open(folder.join(path.as_ref()))
+            .and_then(|file| ranges.iter().map(|range| read_part(&file, range)).collect());
+        parts.map_err(|cause| match cause.kind() {
+            io::ErrorKind::NotFound => LakeError::Missing(path.clone()),
+            _ => self.unavailable(&cause),
+        })
     }
 
     pub(crate) async fn head(&self, path: &Path) -> Result<Option<ObjectMeta>, LakeError> {
@@ -221,8 +232,8 @@ fn bucket(url: &Url, timeout: Duration) -> Result<Arc<dyn ObjectStore>, Box<dyn 
     })
 }
 
-fn read_part(file: &path::Path, range: std::ops::Range<u64>) -> io::Result<Bytes> {
-    let (mut file, mut content) = (File::open(file)?, Vec::with_capacity((range.end - range.start) as usize));
+fn read_part(mut file: &File, range: &Range<u64>) -> io::Result<Bytes> {
+    let mut content = Vec::with_capacity((range.end - range.start) as usize);
     file.seek(io::SeekFrom::Start(range.start))?;
     file.take(range.end - range.start).read_to_end(&mut content)?;
     Ok(content.into())

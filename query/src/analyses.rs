@@ -147,13 +147,13 @@ impl TableProvider for View {
     async fn scan(
         &self,
         _: &dyn datafusion::catalog::Session,
-        projection: Option<&Vec<usize>>,
+        projection: Option<&[usize]>,
         _: &[Expr],
         _: Option<usize>,
     ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
         let batches =
             self.session.analyse(&Filter::default(), |choice| self.batches(&self.analysis.table(choice)?)).await;
         let batches = batches.map_err(external)?;
-        Ok(MemorySourceConfig::try_new_exec(&[batches], self.schema(), projection.cloned())?)
+        Ok(MemorySourceConfig::try_new_exec(&[batches], self.schema(), projection.map(Vec::from))?)
     }
 }

@@ -21,12 +21,13 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::analyses::Books;
 use crate::page::Item;
 use crate::scan::Footers;
-use crate::search::Indexes;
+use crate::search::{Indexes, Indexing};
 use crate::sql::{Columns, local_rules};
 use crate::{cells, views};
 
 /// Past it, sorts and groupings spill to temporary files.
 const MEMORY_BYTES: usize = 4 << 30;
+const INDEX_BYTES: usize = 384 << 20;
 const SPILL_BYTES: u64 = 16 << 30;
 /// Each set of projects that is asked about has a ledger and indexes of its own. These are let go once it is idle.
 const MAX_SCOPES: usize = 256;
@@ -66,8 +67,9 @@ pub(crate) struct Shared {
     pub(crate) columns: Columns,
     pub(crate) books: RwLock<Books>,
     pub(crate) footers: Footers,
-    /// They pay only from the second search on.
-    pub(crate) indexes: Option<Indexes>,
+    pub(crate) indexes: Indexes,
+    /// Indexes pay only from the second question on.
+    pub(crate) indexing: Option<Indexing>,
 }
 
 /// The lake at one version.
@@ -93,10 +95,16 @@ impl std::ops::Deref for Session {
 }
 
 impl Scope {
-    fn new(lake: Lake, projects: Projects, environment: Arc<RuntimeEnv>, columns: Columns, is_indexed: bool) -> Self {
-        let (books, footers, indexes) = (RwLock::default(), Footers::default(), is_indexed.then(Indexes::default));
+    fn new(
+        lake: Lake,
+        projects: Projects,
+        environment: Arc<RuntimeEnv>,
+        columns: Columns,
+        indexing: Option<Indexing>,
+    ) -> Self {
+        let (books, footers, indexes) = Default::default();
         Self {
-            shared: Shared { lake, projects, environment, columns, books, footers, indexes }.into(),
+            shared: Shared { lake, projects, environment, columns, books, footers, indexes, indexing }.into(),
             latest: Arc::default(),
         }
     }
@@ -104,7 +112,13 @@ impl Scope {
 
 impl Queries {
     pub fn new(lake: Lake) -> Result<Self, Problem> {
-        Self::with(lake, Projects::All, MEMORY_BYTES, Columns::default(), true)
+        Self::with(
+            lake,
+            Projects::All,
+            MEMORY_BYTES,
+            Columns::default(),
+            Some(Indexing { max_bytes: INDEX_BYTES, serves_search: true }),
+        )
     }
 
     /// It reads no more than this filter's question needs.
@@ -114,13 +128,14 @@ impl Queries {
             given(&filter.project).map_or(Projects::All, Projects::one),
             MEMORY_BYTES,
             Columns::default(),
-            false,
+            None,
         )
     }
 
     /// For a process that may take this much memory in all.
     pub(crate) fn for_sql(lake: Lake, memory_bytes: usize) -> Result<Self, Problem> {
-        Self::with(lake, Projects::All, memory_bytes / 2, Columns::of_size(memory_bytes as u64 / 4), false)
+        let indexing = Indexing { max_bytes: memory_bytes / 32, serves_search: false };
+        Self::with(lake, Projects::All, memory_bytes / 2, Columns::of_size(memory_bytes as u64 / 4), Some(indexing))
     }
 
     fn with(
@@ -128,17 +143,17 @@ impl Queries {
         projects: Projects,
         memory_bytes: usize,
         columns: Columns,
-        is_indexed: bool,
+        indexing: Option<Indexing>,
     ) -> Result<Self, Problem> {
         let environment =
             RuntimeEnvBuilder::new().with_memory_limit(memory_bytes, 1.0).with_max_temp_directory_size(SPILL_BYTES);
-        let scope = Scope::new(lake, projects, environment.build_arc().map_err(problem)?, columns, is_indexed);
+        let scope = Scope::new(lake, projects, environment.build_arc().map_err(problem)?, columns, indexing);
         Ok(Self { scope, scopes: Arc::default() })
     }
 
     /// As if the lake held only these projects.
     pub(crate) fn within(&self, projects: &Projects) -> Self {
-        let Shared { lake, projects: own, environment, columns, indexes, .. } = &*self.scope.shared;
+        let Shared { lake, projects: own, environment, columns, indexing, .. } = &*self.scope.shared;
         let mut scopes = self.scopes.lock().unwrap_or_else(PoisonError::into_inner);
         scopes.retain(|_, (asked_at, _)| asked_at.elapsed() < SCOPE_IDLE);
         if projects == own {
@@ -147,7 +162,7 @@ impl Queries {
         let (_, scope) = scopes.remove(projects).unwrap_or_else(|| {
             (
                 Instant::now(),
-                Scope::new(lake.clone(), projects.clone(), environment.clone(), columns.clone(), indexes.is_some()),
+                Scope::new(lake.clone(), projects.clone(), environment.clone(), columns.clone(), *indexing),
             )
         });
         let oldest = scopes.values().map(|(asked_at, _)| *asked_at).min().filter(|_| scopes.len() >= MAX_SCOPES);

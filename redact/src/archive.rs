@@ -34,10 +34,12 @@ pub(crate) fn masked_zip(masker: &mut Masker<'_>, data: &[u8], nesting: usize) -
     let mut rewritten = ZipWriter::new(Cursor::new(Vec::new()));
     // A trace's events first: they tell whether the frames may show a secret.
     let mut order: Vec<usize> = (0..archive.len()).collect();
-    order.sort_by_key(|index| archive.name_for_index(*index).is_some_and(|name| !name.ends_with(".trace")));
+    order.sort_by_key(|index| {
+        archive.name_for_index(*index).is_some_and(|name| !name.is_ok_and(|name| name.ends_with(".trace")))
+    });
     for index in order {
         let entry = archive.by_index(index).map_err(|_| DAMAGED)?;
-        let mut name = entry.name().to_owned();
+        let mut name = entry.name().map_err(|_| DAMAGED)?.into_owned();
         masker.text(&mut name);
         let content = expand(entry, &mut budget)?;
         let Ok(masked) = masked_content(masker, &content, false, nesting + 1) else {

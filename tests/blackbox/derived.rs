@@ -4,8 +4,10 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-const WORDS: [&str; 16] =
-    ["Cart", "add", "to", "ord", "9bf77a", "4", "404", "e2e", "face", "a1", "x9", "ÉTÉ", "ΟΔΟΣ", "be", "0", "quokka77"];
+const WORDS: [&str; 19] = [
+    "Cart", "add", "to", "ord", "9bf77a", "4", "404", "e2e", "face", "a1", "x9", "ÉTÉ", "ΟΔΟΣ", "be", "0", "quokka77",
+    "ſtop", "STOP", "5%_\\",
+];
 
 fn text(dice: &mut fastrand::Rng) -> String {
     (0..dice.usize(1..5))
@@ -26,7 +28,7 @@ fn run(number: usize, dice: &mut fastrand::Rng) -> Value {
     json!({"run": {"id": format!("r{number}"), "project": project, "package": package, "started_at": started_at}, "attempts": attempts})
 }
 
-/// The server has an index, a command has none, and SQL shares no code with either.
+/// The server has an index, and a command has none.
 fn compare(desk: &Desk, server: &Server, dice: &mut fastrand::Rng) {
     let (steps, mut hits) = (server.json("/v1/search?scope=steps&limit=0"), 0);
     let steps = steps["items"].as_array().unwrap();
@@ -75,9 +77,52 @@ fn compare(desk: &Desk, server: &Server, dice: &mut fastrand::Rng) {
         }
     }
     assert!(hits > 400);
+    compare_sql(desk, server, dice);
     for list in ["verdicts", "trend", "coverage"] {
         assert_eq!(cells(&server.json(&format!("/v1/{list}?limit=0")), ""), desk.list(&[list, "--limit", "0"], ""));
     }
+}
+
+fn ask(server: &Server, query: &str) -> Vec<String> {
+    let answer = server.post("/v1/sql?limit=0", json!({"query": query}).to_string()).send().unwrap();
+    cells(&answer.error_for_status().unwrap().json().unwrap(), "")
+}
+
+/// A server's SQL has an index, and a command's has none.
+fn compare_sql(desk: &Desk, server: &Server, dice: &mut fastrand::Rng) {
+    let mut hits = 0;
+    for (table, [column, other]) in [("steps", ["label", "url"]), ("attempts", ["stdout", "test_name"])] {
+        eventually("true", || {
+            let plan = ask(server, &format!("EXPLAIN SELECT 1 FROM {table} WHERE {column} LIKE '%wombat%'"));
+            plan.concat().contains("rows=0,").to_string()
+        });
+        let texts = desk.rows(&format!("SELECT {column} FROM {table} ORDER BY 1"));
+        let mut filters =
+            ["ILIKE '%stop%'", "ILIKE '%ſtop%'", "ILIKE '%οδος%'", r"LIKE '%5\%\_\\%'", "NOT LIKE '%wombat%'"]
+                .map(|test| format!("{column} {test}"))
+                .to_vec();
+        for round in 0..35 {
+            let whole = &texts[dice.usize(..texts.len())];
+            let (letters, start) = (Vec::from_iter(whole.chars()), dice.usize(..whole.chars().count()));
+            let term: String = letters[start..=dice.usize(start..letters.len())].iter().collect();
+            filters.push(match round % 7 {
+                0 => format!("{column} LIKE '%{term}%'"),
+                1 => format!("{column} ILIKE '%{}%'", term.to_uppercase()),
+                2 => format!("lower({column}) LIKE '%{}%'", term.to_lowercase()),
+                3 => format!("{column} = '{whole}'"),
+                4 => format!("contains({column}, '{term}') AND status = 'failed'"),
+                5 => format!("{column} LIKE '%wombat%' OR {other} LIKE '%{term}%' OR {column} = '{whole}'"),
+                _ => format!("{column} LIKE '%{}%' OR run_id = 'r7'", term.replacen(['a', '4'], "_", 1)),
+            });
+        }
+        let counts =
+            filters.iter().zip(0..).map(|(filter, n)| format!("SELECT {n}, count(*) FROM {table} WHERE {filter}"));
+        let query = format!("{} ORDER BY 1", Vec::from_iter(counts).join(" UNION ALL "));
+        let unindexed = desk.rows(&query);
+        assert_eq!(ask(server, &query), unindexed, "{filters:#?}");
+        hits += unindexed.iter().filter(|row| !row.ends_with("|0")).count();
+    }
+    assert!(hits > 60, "{hits}");
 }
 
 #[test]

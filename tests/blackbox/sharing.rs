@@ -106,7 +106,7 @@ fn a_packet_is_attached_to_a_jira_issue() {
         "attempt-1-failed/01-screenshot-shot.png",
         "attempt-2-passed/01-screenshot-shot.png",
     ];
-    assert_eq!(Vec::from_iter(packet.file_names()), names);
+    assert_eq!(Vec::from_iter(packet.file_names().map(Result::unwrap)), names);
     packet.by_name(names[0]).unwrap().read_to_string(&mut environment).unwrap();
     says(&environment, &["linux"]);
     says(&desk.fails(2, &["report", "--test", "wobbles", "--attach-to", "SHOP-2"]), &["no such issue"]);
@@ -131,7 +131,10 @@ fn a_runs_screenshots_become_baselines_and_its_trace_is_saved() {
     desk.ok(&["trace", "r2", "-o", "trace.zip"]);
     assert_eq!(
         Vec::from_iter(
-            zip::ZipArchive::new(std::fs::File::open(desk.path("trace.zip")).unwrap()).unwrap().file_names()
+            zip::ZipArchive::new(std::fs::File::open(desk.path("trace.zip")).unwrap())
+                .unwrap()
+                .file_names()
+                .map(Result::unwrap)
         ),
         ["trace.trace"]
     );

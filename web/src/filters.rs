@@ -21,7 +21,7 @@ pub(crate) fn add_to(templates: &mut Environment<'static>) {
     });
     templates.add_filter("percent", |share: Option<f64>| share.map(|share| format!("{:.1}%", 100.0 * share)));
     templates.add_filter("from_json", |text: Option<&str>| {
-        Value::from_serialize(text.and_then(|text| serde_json::from_str::<serde_json::Value>(text).ok()))
+        Value::from(text.and_then(|text| serde_json::from_str::<Value>(text).ok()))
     });
     templates.add_filter("pretty", |value: Value| serde_json::to_string_pretty(&value).unwrap_or_default());
 }

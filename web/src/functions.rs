@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use minijinja::value::{Kwargs, Rest, ValueKind, from_args};
+use minijinja::value::{Kwargs, Rest, ValueKind, ValueOrKwargs, from_args};
 use minijinja::{Environment, Error, ErrorKind, Value, context};
 use testlake_proto::{Problem, ProblemKind, Timestamp};
 
@@ -21,8 +21,9 @@ fn failed(problem: Problem) -> Error {
 }
 
 /// Texts are the path's segments. Maps and named arguments are parameters, of which a later one wins.
-fn request(arguments: &[Value]) -> Result<(Vec<String>, Parameters), Error> {
-    let (arguments, named): (&[Value], Kwargs) = from_args(arguments)?;
+fn request(arguments: Rest<ValueOrKwargs>) -> Result<(Vec<String>, Parameters), Error> {
+    let arguments = arguments.into_values();
+    let (arguments, named): (&[Value], Kwargs) = from_args(&arguments)?;
     let (maps, segments): (Vec<&Value>, Vec<&Value>) =
         arguments.iter().partition(|argument| argument.as_object().is_some());
     let mut parameters = Parameters::new();
@@ -42,7 +43,7 @@ fn request(arguments: &[Value]) -> Result<(Vec<String>, Parameters), Error> {
     Ok((segments.into_iter().map(Value::to_string).collect(), parameters))
 }
 
-fn ask(api: &dyn Api, arguments: &[Value]) -> Result<Result<Value, Problem>, Error> {
+fn ask(api: &dyn Api, arguments: Rest<ValueOrKwargs>) -> Result<Result<Value, Problem>, Error> {
     let (route, parameters) = request(arguments)?;
     let answer = api.get(&address(&[vec!["v1".into()], route].concat(), &parameters));
     Ok(answer.and_then(|json| serde_json::from_slice(&json).map_err(|cause| ProblemKind::Internal.because(cause))))
@@ -58,8 +59,8 @@ fn content(api: &dyn Api, digest: &str, owner: &Value) -> Result<Option<axum::bo
 }
 
 pub(crate) fn add_to(templates: &mut Environment<'static>) {
-    templates.add_function("link", |arguments: Rest<Value>| {
-        request(&arguments).map(|(route, parameters)| address(&route, &parameters))
+    templates.add_function("link", |arguments: Rest<ValueOrKwargs>| {
+        request(arguments).map(|(route, parameters)| address(&route, &parameters))
     });
     templates
         .add_function("asset", |name: &str| Value::from_safe_string(files::asset(name).unwrap_or_default().into()));
@@ -74,9 +75,9 @@ pub(crate) fn add_to(templates: &mut Environment<'static>) {
 /// The functions that ask on one caller's behalf.
 pub(crate) fn asking(shared: &Arc<dyn Api>) -> Value {
     let api = shared.clone();
-    let get = Value::from_function(move |arguments: Rest<Value>| ask(&*api, &arguments)?.map_err(failed));
+    let get = Value::from_function(move |arguments: Rest<ValueOrKwargs>| ask(&*api, arguments)?.map_err(failed));
     let api = shared.clone();
-    let find = Value::from_function(move |arguments: Rest<Value>| match ask(&*api, &arguments)? {
+    let find = Value::from_function(move |arguments: Rest<ValueOrKwargs>| match ask(&*api, arguments)? {
         Err(problem) if problem.kind == ProblemKind::NotFound => Ok(Value::from(())),
         answer => answer.map_err(failed),
     });
@@ -85,7 +86,7 @@ pub(crate) fn asking(shared: &Arc<dyn Api>) -> Value {
         let text = content(&*api, digest, &owner)?.map(|content| {
             let (text, page) = (String::from_utf8_lossy(&content), page.unwrap_or(1).max(1));
             let [start, end] = [page - 1, page].map(|page| text.floor_char_boundary(page.saturating_mul(PAGE_BYTES)));
-            context! { text => text[start..end], page, pages => text.len().div_ceil(PAGE_BYTES) }
+            context! { text => &text[start..end], page, pages => text.len().div_ceil(PAGE_BYTES) }
         });
         Ok::<_, Error>(text)
     });

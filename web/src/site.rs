@@ -3,6 +3,8 @@
 use std::io::Write;
 use std::sync::{Arc, LazyLock};
 
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, Error, Output, State, UndefinedBehavior, Value, context};
 use testlake_proto::{Problem, ProblemKind};
 
@@ -14,12 +16,11 @@ const JIRA: &str = "jira";
 static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut templates = Environment::new();
     templates.set_loader(|name| Ok(files::template(name)));
-    templates.set_trim_blocks(true);
-    templates.set_lstrip_blocks(true);
+    templates.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().expect("it is valid"));
     templates.set_undefined_behavior(UndefinedBehavior::Chainable);
     templates.set_auto_escape_callback(|name| match name.rsplit('.').next() {
-        Some("md") => AutoEscape::Custom(MARKDOWN),
-        Some("jira") => AutoEscape::Custom(JIRA),
+        Some("md") => AutoEscape::Custom(MARKDOWN.into()),
+        Some("jira") => AutoEscape::Custom(JIRA.into()),
         _ => AutoEscape::Html,
     });
     templates.set_formatter(format);
@@ -52,7 +53,11 @@ impl Site {
         query: &Parameters,
         out: impl Write,
     ) -> Result<(), Problem> {
-        render(template, context! { path, query, viewer => self.viewer, ..functions::asking(&self.api) }, out)
+        render(
+            template,
+            context! { path => Serde(path), query => Serde(query), viewer => self.viewer.clone(), ..functions::asking(&self.api) },
+            out,
+        )
     }
 }
 
@@ -69,7 +74,7 @@ pub(crate) fn render(template: &str, context: Value, out: impl Write) -> Result<
 }
 
 /// Null prints as nothing.
-fn format(out: &mut Output<'_>, state: &State<'_, '_>, value: &Value) -> Result<(), Error> {
+fn format(out: &mut Output<'_>, state: &mut State<'_, '_>, value: &Value) -> Result<(), Error> {
     let AutoEscape::Custom(markup) = state.auto_escape() else {
         return if value.is_none() { Ok(()) } else { minijinja::escape_formatter(out, state, value) };
     };

@@ -168,7 +168,7 @@ fn stories<'a>(choice: &Choice<'a>, fresh_from: i64) -> Vec<Story<'a>> {
         (0..ledger.cases.len() as u32).filter(is_linked).filter_map(|case| latest(choice, &verdicts, case, fresh_from))
     {
         let Subject { project, package, story, condition, .. } = *result.subject;
-        seen.entry((project, package, story, Some(condition).filter(|_| story.is_empty()))).or_default().push(result);
+        seen.entry((project, package, story, story.is_empty().then_some(condition))).or_default().push(result);
     }
     for ((project, package, story, condition), results) in seen {
         let (project, package) = (&catalogue[project], Some(&catalogue[package]));

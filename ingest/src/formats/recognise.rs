@@ -122,7 +122,8 @@ fn recognise(name: &str, head: &[u8]) -> Content {
 }
 
 fn recognise_xml(head: &[u8]) -> Content {
-    let mut reader = quick_xml::Reader::from_reader(head);
+    let head = String::from_utf8_lossy(head);
+    let mut reader = quick_xml::Reader::from_str(&head);
     let root = loop {
         match reader.read_event() {
             Ok(Event::Start(root) | Event::Empty(root)) => break root,
@@ -131,15 +132,15 @@ fn recognise_xml(head: &[u8]) -> Content {
         }
     };
     Content::Unsupported(match root.local_name().as_ref() {
-        b"testsuites" | b"testsuite" => return Content::Report(Format::Junit),
-        b"TestRun" => return Content::Report(Format::Trx),
-        b"test-run" | b"test-results" => "NUnit XML",
-        b"assemblies" => "xUnit.net XML",
-        b"testng-results" => "TestNG XML",
-        b"Site" => "CTest's dashboard XML",
-        b"test-suite" => "Allure 1 XML",
-        b"robot" => "Robot Framework XML",
-        b"Catch2TestRun" | b"Catch" => "Catch2 XML",
+        "testsuites" | "testsuite" => return Content::Report(Format::Junit),
+        "TestRun" => return Content::Report(Format::Trx),
+        "test-run" | "test-results" => "NUnit XML",
+        "assemblies" => "xUnit.net XML",
+        "testng-results" => "TestNG XML",
+        "Site" => "CTest's dashboard XML",
+        "test-suite" => "Allure 1 XML",
+        "robot" => "Robot Framework XML",
+        "Catch2TestRun" | "Catch" => "Catch2 XML",
         _ => return Content::Other,
     })
 }

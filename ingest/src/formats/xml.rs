@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::path::Path;
 
-use encoding_rs::{Encoding, UTF_8};
+use encoding_rs::{Encoding, UTF_8, X_USER_DEFINED};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use quick_xml::errors::{Error, IllFormedError};
 use quick_xml::escape::resolve_predefined_entity;
 use quick_xml::events::{BytesStart, Event};
@@ -58,7 +59,10 @@ pub(super) struct Reader {
 
 impl Reader {
     pub(super) fn open(path: &Path) -> Result<Self, ReportError> {
-        let mut xml = quick_xml::Reader::from_reader(open(path)?);
+        // The parser takes only UTF-8. This encoding has a letter for each byte, and `decode` gets the bytes back.
+        let bytes =
+            DecodeReaderBytesBuilder::new().encoding(Some(X_USER_DEFINED)).bom_sniffing(false).build(open(path)?);
+        let mut xml = quick_xml::Reader::from_reader(Input::new(bytes));
         let config = xml.config_mut();
         (config.expand_empty_elements, config.allow_dangling_amp) = (true, true);
         Ok(Self { xml, buffer: Vec::new(), encoding: UTF_8, depth: 0 })
@@ -101,7 +105,7 @@ impl Reader {
                 Event::CData(content) => text.push_str(&decode(&content, self.encoding)),
                 Event::GeneralRef(name) => text.push_str(&unescape(&format!("&{};", decode(&name, self.encoding)))),
                 Event::Decl(declaration) => {
-                    let declared = declaration.encoding().and_then(|label| Encoding::for_label(&label.ok()?));
+                    let declared = declaration.encoding().and_then(|label| Encoding::for_label(label.ok()?.as_bytes()));
                     self.encoding = declared.unwrap_or(UTF_8).output_encoding();
                 }
                 Event::Eof if self.depth > 0 => return Err(ReportError::at_line(line, "it is cut off")),
@@ -139,8 +143,12 @@ fn element(start: &BytesStart<'_>, encoding: &'static Encoding) -> Option<Elemen
 }
 
 /// Runners declare the platform's encoding over text that is UTF-8.
-fn decode<'a>(bytes: &'a [u8], declared: &'static Encoding) -> Cow<'a, str> {
-    str::from_utf8(bytes).map_or_else(|_| declared.decode_without_bom_handling(bytes).0, Cow::Borrowed)
+fn decode<'a>(parsed: &'a str, declared: &'static Encoding) -> Cow<'a, str> {
+    if parsed.is_ascii() {
+        return parsed.into();
+    }
+    let text = String::from_utf8(X_USER_DEFINED.encode(parsed).0.into_owned());
+    text.unwrap_or_else(|other| declared.decode_without_bom_handling(other.as_bytes()).0.into_owned()).into()
 }
 
 /// Unlike the library's, it takes `&#0;` and leaves what it does not know as written.

@@ -62,7 +62,7 @@ fn each_entry(archive: &Path, visit: &mut Visit<'_>) -> Result<(), ReportError> 
         }
         for index in 0..zip.len() {
             let mut entry = zip.by_index(index).map_err(damaged)?;
-            let path = inside(entry.name()).filter(|_| !entry.is_symlink());
+            let path = inside(&entry.name().map_err(damaged)?).filter(|_| !entry.is_symlink());
             if !entry.is_dir() && visit(path, entry.size(), &mut entry)?.is_break() {
                 break;
             }

@@ -239,7 +239,7 @@ fn report(format: Format, path: &Path, name: &str, place: &Place) -> Report {
 }
 
 /// Links are not followed: what one points to inside the folder is met anyway.
-pub(super) fn walk(root: &Path) -> impl Iterator<Item = walkdir::Result<DirEntry>> {
+pub(super) fn walk(root: &Path) -> impl Iterator<Item = Result<DirEntry, walkdir::Error>> {
     WalkDir::new(root).sort_by_file_name().into_iter().filter_entry(|entry| {
         let is_foreign = || FOREIGN_FOLDERS.iter().any(|name| entry.file_name() == *name);
         let is_lake = || entry.path().join("evidence/_delta_log").is_dir();

@@ -12,12 +12,10 @@ use futures::TryStreamExt;
 use testlake_lake::{DataFile, FetchedGroup, Kind, OpenFile, RowGroup, Snapshot};
 use testlake_proto::{Needle, Problem, fold_into};
 
-use super::{ATTEMPT_TEXT, STEP_TEXT};
+use super::{ATTEMPT_TEXT, Indexing, STEP_TEXT};
 use crate::conditions::ATTEMPT_KEY;
 use crate::scan::{Keys, Rows, Sieve, decoded, each_group, entries, identity, key_hashes};
 
-/// Past this, further files are not indexed, and each search reads them.
-const MAX_BYTES: usize = 384 << 20;
 /// Stands for a number. No UTF-8 has this byte.
 const HOLE: u8 = 0xff;
 
@@ -138,7 +136,7 @@ fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 impl Summary {
-    fn of(fetched: FetchedGroup) -> Result<Self, Problem> {
+    fn of(fetched: FetchedGroup, has_keys: bool) -> Result<Self, Problem> {
         let kind = fetched.group().file.file.kind;
         let [texts, traits] = self::columns(kind);
         let (stored, mut summary, mut numbers) =
@@ -164,13 +162,15 @@ impl Summary {
             };
             columns.push(decoded(column, &Vec::from_iter(entries(column).iter().map(number))));
         }
-        let (keys, mut script) = (key_hashes(&stored.read(&ATTEMPT_KEY, None)?), Vec::new());
-        for (row, key) in keys.iter().enumerate() {
+        let keys = if has_keys { key_hashes(&stored.read(&ATTEMPT_KEY, None)?) } else { Vec::new() };
+        let mut script = Vec::new();
+        for row in 0..rows.num_rows() {
             let shape = summary
                 .shapes
                 .number(&std::array::from_fn(|column| columns.get(column).map_or(0, |column| column[row])));
             summary.counts.resize(summary.shapes.items.len(), 0);
             summary.counts[shape as usize] += 1;
+            let Some(key) = keys.get(row) else { continue };
             script.push(shape);
             if kind == Kind::Attempt || keys.get(row + 1) != Some(key) {
                 script.sort_unstable();
@@ -233,12 +233,21 @@ impl Index {
         !self.files.contains_key(&identity(&file.file))
     }
 
-    pub(super) async fn catch_up(&mut self, snapshot: &Snapshot, files: Vec<Arc<OpenFile>>) -> Result<(), Problem> {
+    /// With the whole files of these row groups.
+    pub(super) async fn catch_up(
+        &mut self,
+        snapshot: &Snapshot,
+        groups: &[RowGroup],
+        indexing: Indexing,
+    ) -> Result<(), Problem> {
         self.prune(snapshot);
-        let groups: Vec<RowGroup> = files.iter().filter(|file| self.lacks(file)).flat_map(OpenFile::groups).collect();
-        let summaries = each_group(groups, |fetched| Ok((fetched.group().clone(), Summary::of(fetched)?)));
+        let files = groups.chunk_by(|one, next| Arc::ptr_eq(&one.file, &next.file)).map(|groups| &groups[0].file);
+        let groups: Vec<RowGroup> = files.filter(|file| self.lacks(file)).flat_map(OpenFile::groups).collect();
+        let summaries = each_group(groups, move |fetched| {
+            Ok((fetched.group().clone(), Summary::of(fetched, indexing.serves_search)?))
+        });
         let mut summaries = std::pin::pin!(summaries);
-        while self.bytes() < MAX_BYTES
+        while self.bytes() < indexing.max_bytes
             && let Some((group, summary)) = summaries.try_next().await?
         {
             self.add(summary, columns(group.file.file.kind)[0].len());

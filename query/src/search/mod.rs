@@ -1,6 +1,7 @@
 //! Substring search over attempts, steps and text captures.
 
 mod index;
+mod indexes;
 mod newest;
 
 use std::collections::BTreeSet;
@@ -9,7 +10,6 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt, stream};
 use testlake_lake::{Kind, RowGroup};
 use testlake_proto::{Filter, Needle, Page, Problem, Scope, Search, TextTest};
-use tokio::sync::RwLock;
 
 use crate::cells;
 use crate::conditions::ATTEMPT_KEY;
@@ -18,7 +18,9 @@ use crate::evidence::{self, STEP_COLUMNS};
 use crate::page::Window;
 use crate::questions::ATTEMPT_COLUMNS;
 use crate::scan::{Keys, Rows, Sieve, each_group, key_hashes};
-use index::{Index, Matches};
+use index::Matches;
+use indexes::ask_index;
+pub(crate) use indexes::{Indexes, Indexing, keep_holding};
 
 const ATTEMPT_TEXT: [&str; 8] = ["test_name", "suite", "story", "condition", "error", "stack", "stdout", "stderr"];
 const STEP_TEXT: [&str; 5] = ["label", "locator", "value", "url", "error"];
@@ -26,14 +28,6 @@ const CAPTURE_TEXT: [&str; 2] = ["name", "text"];
 const STEP_PLACE: [&str; 11] =
     ["project", "package", "run_id", "source", "commit", "branch", "test_id", "suite", "test_name", "variant", "retry"];
 const CONCURRENT_READS: usize = 16;
-/// So few are read sooner than an index is made.
-const UNINDEXED_GROUPS: usize = 2;
-
-#[derive(Default)]
-pub(crate) struct Indexes {
-    steps: RwLock<Index>,
-    attempts: RwLock<Index>,
-}
 
 pub(crate) async fn search(
     session: &Session,
@@ -148,54 +142,6 @@ async fn counted(session: &Session, kind: Kind, sieve: &Sieve) -> Result<Vec<(Ro
             .collect(),
     };
     Ok(groups.into_iter().zip(counts).collect())
-}
-
-/// `None` where no index can tell anything.
-async fn ask_index<T>(
-    session: &Session,
-    kind: Kind,
-    groups: &[RowGroup],
-    sieve: &Sieve,
-    work: impl FnOnce(Matches<'_>) -> T,
-) -> Result<Option<T>, Problem> {
-    let index = match (&session.queries.indexes, kind) {
-        (Some(indexes), Kind::Step) if groups.len() > UNINDEXED_GROUPS => &indexes.steps,
-        (Some(indexes), Kind::Attempt) if groups.len() > UNINDEXED_GROUPS => &indexes.attempts,
-        _ => return Ok(None),
-    };
-    let mut settled = index::columns(kind)[1].to_vec();
-    let by_url = sieve
-        .tests
-        .iter()
-        .find_map(|test| if let ("url", TextTest::Holds(needle)) = test { Some(needle) } else { None });
-    let text: Option<(&Needle, &[&str])> = match (&sieve.text, by_url) {
-        (Some((needle, columns)), _) => Some((needle, columns)),
-        (None, Some(needle)) => {
-            settled.push("url");
-            Some((needle, &["url"]))
-        }
-        (None, None) if sieve.required.is_empty() && sieve.tests.iter().all(|(column, _)| *column != "type") => {
-            return Ok(None);
-        }
-        (None, None) => None,
-    };
-    let mut known = index.read().await;
-    if groups.iter().any(|group| known.lacks(&group.file)) {
-        drop(known);
-        let (mut growing, mut files) =
-            (index.write().await, Vec::from_iter(groups.iter().map(|group| group.file.clone())));
-        files.dedup_by(|one, next| Arc::ptr_eq(one, next));
-        growing.catch_up(&session.snapshot, files).await?;
-        known = growing.downgrade();
-    }
-    let mut matches = known.find(kind, groups, sieve, text);
-    if !sieve.found_elsewhere.is_empty() || !sieve.required.is_empty() {
-        matches.recount(sieve);
-    }
-    for (known, group) in matches.groups.iter_mut().zip(groups) {
-        known.take_if(|(_, count)| *count > 0 && !sieve.takes_all_but(group, &settled));
-    }
-    Ok(Some(work(matches)))
 }
 
 /// The digests of the text captures that hold it and are too large to be in their rows.

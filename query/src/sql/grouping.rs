@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt16Array};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::Result;
@@ -15,19 +15,20 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
-use datafusion::physical_plan::aggregates::order::GroupOrdering;
+use datafusion::physical_plan::aggregates::order::GroupClustering;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use foldhash::HashMap;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::column::{Codes, Column as Stored};
 use super::scan::{Passed, Scan};
-use super::term::{Term, codes, uncoded};
+use super::term::Term;
 
 /// With more groups, a partition hands on what it has. That bounds its memory.
 const MAX_GROUPS: usize = 1 << 16;
-/// Up to so many combinations of codes are numbered through a plain table.
-const MAX_TABLE: u64 = 1 << 14;
+/// Up to so many combinations of codes for each row go through a plain table.
+const MAX_TABLE_PER_ROW: usize = 4;
 
 #[derive(Debug)]
 pub(super) struct GroupInScan;
@@ -106,7 +107,7 @@ impl Grouping {
             async move {
                 let states = grouping.aggregates.iter().map(|aggregate| aggregate.function.create_groups_accumulator());
                 let mut groups = Groups {
-                    keys: new_group_values(key_schema, &GroupOrdering::None)?,
+                    keys: new_group_values(key_schema, &GroupClustering::None)?,
                     states: states.collect::<Result<_>>()?,
                 };
                 while groups.keys.len() < MAX_GROUPS
@@ -128,14 +129,22 @@ impl Grouping {
     }
 
     fn add(&self, Passed { columns, rows }: &Passed, groups: &mut Groups) -> Result<()> {
-        let keys = Vec::from_iter(self.keys.iter().filter_map(|key| columns[*key].as_ref()));
-        let (mut numbers, firsts) = combinations(&keys, *rows);
-        let firsts = UInt32Array::from(firsts);
-        let distinct: Vec<ArrayRef> =
-            keys.iter().map(|key| uncoded(&take(key, &firsts, None)?)).collect::<Result<_>>()?;
-        let mut of_combination = Vec::new();
-        groups.keys.intern(&distinct, &mut of_combination)?;
-        numbers.iter_mut().for_each(|number| *number = of_combination[*number]);
+        let keys = Vec::from_iter(self.keys.iter().filter_map(|key| match &columns[*key] {
+            Some(Stored::Text(codes, entries)) => Some((codes, entries)),
+            _ => None,
+        }));
+        let (combinations, possible) = combinations(&keys, *rows);
+        // For each combination: first a row that has it, and then its group.
+        let mut table = vec![usize::MAX; possible];
+        combinations.iter().enumerate().for_each(|(row, combination)| table[*combination as usize] = row);
+        let samples = Vec::from_iter(table.iter().copied().filter(|row| *row != usize::MAX));
+        let distinct = keys.iter().map(|(codes, entries)| {
+            take(entries, &UInt16Array::from_iter_values(samples.iter().map(|row| codes.at(*row))), None)
+        });
+        let mut of_sample = Vec::new();
+        groups.keys.intern(&distinct.collect::<Result<Vec<_>, _>>()?, &mut of_sample)?;
+        samples.iter().zip(of_sample).for_each(|(row, group)| table[combinations[*row] as usize] = group);
+        let numbers = Vec::from_iter(combinations.iter().map(|combination| table[*combination as usize]));
         for (aggregate, state) in self.aggregates.iter().zip(&mut groups.states) {
             let filter = aggregate.filter.as_ref().map(|filter| filter.of(columns, *rows, None)).transpose()?;
             let filter = filter.as_ref().map(|filter| filter.as_boolean());
@@ -150,38 +159,30 @@ impl Grouping {
     }
 }
 
-/// For each row, the number of its combination of codes; and for each combination, its first row.
-fn combinations(keys: &[&ArrayRef], rows: usize) -> (Vec<usize>, Vec<u32>) {
-    let (mut numbers, mut possible) = (vec![0; rows], 1);
-    for key in keys {
-        let choices = key.as_any_dictionary().values().len() + usize::from(key.null_count() > 0);
-        if possible > u64::from(u32::MAX) {
-            possible = renumber(&mut numbers, possible).len() as u64;
+/// For each row, the number of its combination of codes; and a number that all are below.
+fn combinations(keys: &[(&Codes, &ArrayRef)], rows: usize) -> (Vec<u32>, usize) {
+    let (mut numbers, mut possible) = (Vec::new(), 1);
+    for (codes, entries) in keys.iter().filter(|(_, entries)| entries.len() > 1) {
+        if possible * entries.len() > u32::MAX as usize {
+            possible = renumber(&mut numbers);
         }
-        if choices > 1 {
-            // Each fits 32 bits, and saying so lets the compiler use vector instructions.
-            numbers.iter_mut().zip(codes(key).values()).for_each(|(number, code)| {
-                *number = *number as u32 as usize * choices as u32 as usize + *code as u32 as usize
-            });
-            possible *= choices as u64;
-        }
+        let earlier = std::mem::replace(&mut numbers, codes.map(u32::from));
+        numbers.iter_mut().zip(earlier).for_each(|(number, earlier)| *number += earlier * entries.len() as u32);
+        possible *= entries.len();
     }
-    let firsts = renumber(&mut numbers, possible);
-    (numbers, firsts)
+    numbers.resize(rows, 0);
+    if possible > MAX_TABLE_PER_ROW * rows {
+        possible = renumber(&mut numbers);
+    }
+    (numbers, possible)
 }
 
-/// From 0, in order of appearance. Returns where each first appears.
-fn renumber(numbers: &mut [usize], possible: u64) -> Vec<u32> {
-    let (mut table, mut map) =
-        (vec![u32::MAX; if possible <= MAX_TABLE { possible as usize } else { 0 }], HashMap::default());
-    let mut firsts = Vec::new();
-    for (row, number) in numbers.iter_mut().enumerate() {
-        let new = table.get_mut(*number).unwrap_or_else(|| map.entry(*number).or_insert(u32::MAX));
-        if *new == u32::MAX {
-            *new = firsts.len() as u32;
-            firsts.push(row as u32);
-        }
-        *number = *new as usize;
+/// From 0. Returns how many differ.
+fn renumber(numbers: &mut [u32]) -> usize {
+    let mut new = HashMap::default();
+    for number in numbers {
+        let next = new.len() as u32;
+        *number = *new.entry(*number).or_insert(next);
     }
-    firsts
+    new.len()
 }

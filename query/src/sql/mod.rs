@@ -1,10 +1,12 @@
 //! Users' SQL: how it is planned, and the forms that its answer takes.
 
+mod cache;
 #[cfg(feature = "ballista")]
 pub mod cluster;
-mod columns;
+mod column;
 mod flight;
 mod grouping;
+mod pruning;
 mod routes;
 mod sandbox;
 mod scan;
@@ -32,7 +34,7 @@ use testlake_proto::{Page, Paging, Problem, ProblemKind};
 
 use crate::engine::{Queries, Session, internal, problem};
 use crate::page::{self, MAX_ANSWER_BYTES, Window, write_csv};
-pub(crate) use columns::Columns;
+pub(crate) use cache::Columns;
 pub(crate) use routes::operations;
 pub use routes::sql_routes;
 pub use sandbox::{Sandbox, SqlLimits};
@@ -70,9 +72,8 @@ pub(crate) enum Form {
     Schema,
 }
 
-/// DataFusion 55 moves a filter through a join by its columns' names, and so gives wrong rows where both sides share
-/// one (apache/datafusion#25296). Scans get their filters from the logical plan instead.
-fn sound_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
+/// Our scans take their filters from the logical plan, and have no use for those that are made while a query runs.
+fn common_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     let mut rules = PhysicalOptimizer::new().rules;
     rules.retain(|rule| !rule.name().starts_with("FilterPushdown"));
     rules
@@ -80,7 +81,7 @@ fn sound_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
 
 /// For a plan that runs in this process.
 pub(crate) fn local_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
-    let mut rules = sound_rules();
+    let mut rules = common_rules();
     let before_repartitioning = rules.iter().position(|rule| rule.name() == "EnsureRequirements");
     rules.insert(before_repartitioning.expect("DataFusion has this rule"), Arc::new(grouping::GroupInScan));
     rules

@@ -115,8 +115,6 @@ impl Sandbox {
         // Linux still finds this program after an upgrade has replaced its file.
         let program = if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() };
         let mut command = Command::new(program.map_err(internal)?);
-        // Memory that was just given back to the system would have to be mapped again for the next query.
-        command.env("MIMALLOC_PURGE_DELAY", "10000");
         command.args(&self.arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
         let mut process = command
             .spawn()

@@ -26,8 +26,9 @@ use serde::{Deserialize, Serialize};
 use testlake_lake::{DataFile, Kind, Lake, OpenFile, RowGroup};
 use testlake_proto::{Problem, Projects};
 
+use super::column::Column;
 use super::grouping::Grouping;
-use super::term::{Term, uncoded};
+use super::term::Term;
 use super::{Columns, table};
 use crate::engine::{Session, external, internal};
 use crate::scan::stretches;
@@ -66,9 +67,9 @@ pub(super) struct Scan {
     table_width: usize,
 }
 
-/// The rows of one row group that passed, with text as dictionaries.
+/// The rows of one row group that passed.
 pub(super) struct Passed {
-    pub(super) columns: Vec<Option<ArrayRef>>,
+    pub(super) columns: Vec<Option<Column>>,
     pub(super) rows: usize,
 }
 
@@ -171,7 +172,7 @@ impl Scan {
                 .filter(|chosen| chosen.true_count() < rows)
                 .map(|chosen| FilterBuilder::new(&chosen).optimize().build());
             let column = |place: &usize| match (&columns[*place], &chosen) {
-                (Some(column), Some(chosen)) => chosen.filter(column).map(Some),
+                (Some(column), Some(chosen)) => column.filter(chosen).map(Some),
                 (column, _) => Ok(column.clone()),
             };
             let columns = self.subject.projection.iter().map(column).collect::<Result<_, _>>()?;
@@ -262,7 +263,7 @@ impl ExecutionPlan for Scan {
         let passed = passed.map_ok(|passed| stream::iter(passed).map(Ok)).try_flatten().boxed();
         let batch = move |passed: Result<Passed>| {
             let Passed { columns, rows } = passed?;
-            let columns = columns.iter().flatten().map(uncoded).collect::<Result<_>>()?;
+            let columns = columns.iter().flatten().map(Column::values).collect::<Result<_, _>>()?;
             Ok(RecordBatch::try_new_with_options(
                 schema.clone(),
                 columns,

@@ -1,24 +1,22 @@
-//! One kind's files as a table. Planning a scan leaves out the row groups that the log and the footers rule out.
+//! One kind's files as a table. Planning a scan leaves out the row groups that the log, the footers and the index
+//! rule out.
 
-use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::logical_expr::{BinaryExpr, Expr, Operator, TableProviderFilterPushDown, TableType};
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use testlake_lake::Kind;
-use testlake_proto::TextTest;
 
+use super::pruning::{narrowed, texts};
 use super::scan::Scan;
 use crate::engine::{Session, Version, external, internal};
 use crate::scan::Sieve;
-
-/// The text columns that a footer has the range of.
-const PRUNED_BY: [&str; 5] = ["project", "package", "run_id", "test_id", "status"];
+use crate::search;
 
 #[derive(Debug)]
 pub(crate) struct Files {
@@ -63,7 +61,7 @@ impl TableProvider for Files {
     async fn scan(
         &self,
         state: &dyn datafusion::catalog::Session,
-        projection: Option<&Vec<usize>>,
+        projection: Option<&[usize]>,
         filters: &[Expr],
         _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
@@ -71,48 +69,16 @@ impl TableProvider for Files {
             self.version.upgrade().map(Session).ok_or_else(|| external(internal("the question has ended")))?;
         let (sieve, mut groups) = (filters.iter().fold(Sieve::default(), narrowed), Vec::new());
         for kind in self.kinds {
-            groups.extend(session.groups(*kind, &sieve).await.map_err(external)?);
+            let mut own = session.groups(*kind, &sieve).await.map_err(external)?;
+            for texts in filters.iter().filter_map(texts) {
+                search::keep_holding(&session, *kind, &mut own, &sieve, &texts);
+            }
+            groups.extend(own);
         }
         let schema = DFSchema::try_from(self.schema())?;
         let filters =
             filters.iter().map(|filter| state.create_physical_expr(filter.clone(), &schema)).collect::<Result<_>>()?;
-        let projection = projection.cloned().unwrap_or_else(|| (0..schema.fields().len()).collect());
+        let projection = projection.map_or_else(|| (0..schema.fields().len()).collect(), Vec::from);
         Scan::plan(&session, self.kinds[0], groups, projection, filters, state.config().target_partitions())
-    }
-}
-
-/// It takes at least the rows that the filter does.
-fn narrowed(mut sieve: Sieve, filter: &Expr) -> Sieve {
-    if let Some((column, texts)) = listed(filter) {
-        sieve.tests.push((column, TextTest::among(texts)));
-    } else if let Expr::BinaryExpr(BinaryExpr { left, op, right }) = filter
-        && left.try_as_col().is_some_and(|column| column.name == "started_at")
-        && let Some(ScalarValue::TimestampMicrosecond(Some(time), _)) = right.as_literal()
-    {
-        match op {
-            Operator::Gt | Operator::GtEq => sieve.window[0] = Some(*time),
-            Operator::Lt | Operator::LtEq => sieve.window[1] = Some(time.saturating_add(1)),
-            _ => {}
-        }
-    }
-    sieve
-}
-
-/// For a filter that takes only some texts of one column.
-fn listed(filter: &Expr) -> Option<(&'static str, BTreeSet<String>)> {
-    let column =
-        |column: &Expr| PRUNED_BY.into_iter().find(|name| column.try_as_col().is_some_and(|own| own.name == *name));
-    let text = |text: &Expr| Some(text.as_literal()?.try_as_str()??.to_owned());
-    match filter {
-        Expr::InList(list) if !list.negated => {
-            Some((column(&list.expr)?, list.list.iter().map(text).collect::<Option<_>>()?))
-        }
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) => Some((column(left)?, [text(right)?].into())),
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
-            let ((column, mut texts), (other, more)) = (listed(left)?, listed(right)?);
-            texts.extend(more);
-            (column == other).then_some((column, texts))
-        }
-        _ => None,
     }
 }

@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Int32Array, NullArray, RecordBatch, RecordBatchOptions, new_null_array,
-};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, NullArray, RecordBatch, RecordBatchOptions};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::{cast, concat, take};
-use arrow::datatypes::{DataType, Field, Int32Type, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::Result;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
+
+use super::column::Column;
 
 #[derive(Clone, Debug)]
 pub(super) struct Term {
@@ -21,20 +20,6 @@ pub(super) struct Term {
     /// Any other column is of the type null, and costs nothing.
     schema: SchemaRef,
     is_volatile: bool,
-}
-
-/// As SQL sees it.
-pub(super) fn uncoded(column: &ArrayRef) -> Result<ArrayRef> {
-    Ok(if column.as_any_dictionary_opt().is_some() { cast(column, &DataType::Utf8View)? } else { column.clone() })
-}
-
-/// For each row, its place in the dictionary. A null comes after all entries.
-pub(super) fn codes(column: &ArrayRef) -> Int32Array {
-    let column = column.as_dictionary::<Int32Type>();
-    if column.null_count() == 0 {
-        return column.keys().clone();
-    }
-    Int32Array::from_iter_values(column.keys().iter().map(|code| code.unwrap_or(column.values().len() as i32)))
 }
 
 /// From bytes of 0 and 1. One multiplication gathers eight of them in its top byte.
@@ -59,33 +44,32 @@ impl Term {
     /// Only the `chosen` rows can make it fail, and the others' values mean nothing.
     pub(super) fn of(
         &self,
-        columns: &[Option<ArrayRef>],
+        columns: &[Option<Column>],
         rows: usize,
         chosen: Option<&BooleanArray>,
     ) -> Result<ArrayRef> {
         let column = |place: usize| columns[place].as_ref().expect("it was loaded");
         if let [only] = self.columns[..]
-            && let Some(coded) =
-                column(only).as_any_dictionary_opt().filter(|coded| !self.is_volatile && coded.values().len() < rows)
-            && let Ok(of_entries) = self.of_entries(coded.values(), coded.null_count() > 0)
+            && let Column::Text(codes, entries) = column(only)
+            && (!self.is_volatile && entries.len() < rows)
+            && let Ok(of_entries) = self.of_entries(entries)
         {
-            let codes = codes(column(only));
             let Some(flags) = of_entries.as_boolean_opt().filter(|flags| flags.null_count() == 0) else {
-                return Ok(take(&of_entries, &codes, None)?);
+                return Ok(codes.take(&of_entries)?);
             };
-            let (codes, is_true) = (&codes.values()[..], Vec::from_iter(flags.values()));
+            let is_true = Vec::from_iter(flags.values());
             let passes = match flags.true_count() {
                 0 => BooleanBuffer::new_unset(rows),
                 all if all == flags.len() => BooleanBuffer::new_set(rows),
                 1 => {
-                    let only = is_true.iter().position(|is_true| *is_true).unwrap_or_default() as i32;
-                    packed(&Vec::from_iter(codes.iter().map(|code| u8::from(*code == only))))
+                    let only = is_true.iter().position(|is_true| *is_true).unwrap_or_default() as u16;
+                    packed(&codes.map(|code| u8::from(code == only)))
                 }
-                _ => packed(&Vec::from_iter(codes.iter().map(|code| u8::from(is_true[*code as usize])))),
+                _ => packed(&codes.map(|code| u8::from(is_true[usize::from(code)]))),
             };
             return Ok(Arc::new(BooleanArray::from(passes)));
         }
-        let batch = self.batch(rows, |place| uncoded(column(place)))?;
+        let batch = self.batch(rows, |place| Ok(column(place).values()?))?;
         match (self.expression.evaluate(&batch), chosen) {
             (Err(_), Some(chosen)) => self.expression.evaluate_selection(&batch, chosen),
             (values, _) => values,
@@ -93,10 +77,8 @@ impl Term {
         .into_array(rows)
     }
 
-    fn of_entries(&self, entries: &ArrayRef, with_null: bool) -> Result<ArrayRef> {
-        let entries =
-            if with_null { concat(&[entries, &new_null_array(entries.data_type(), 1)])? } else { entries.clone() };
-        let batch = self.batch(entries.len(), |_| Ok(cast(&entries, &DataType::Utf8View)?))?;
+    fn of_entries(&self, entries: &ArrayRef) -> Result<ArrayRef> {
+        let batch = self.batch(entries.len(), |_| Ok(entries.clone()))?;
         self.expression.evaluate(&batch)?.into_array(entries.len())
     }
 

@@ -107,6 +107,18 @@ fn xml_in_the_encoding_that_it_declares() {
 }
 
 #[test]
+fn a_stray_byte_in_xml_spoils_no_other_text() {
+    for declared in ["ISO-8859-1", "UTF-8", "Shift_JIS"] {
+        let head = format!(
+            "<?xml version='1.0' encoding='{declared}'?><!-- é --><testsuite><testcase name='crème \u{f7e9} 雪'>"
+        );
+        let desk =
+            Desk::holding("r.xml", [head.as_bytes(), b"<system-out>\xff</system-out></testcase></testsuite>"].concat());
+        assert_eq!(desk.rows("SELECT test_name FROM attempts"), ["crème \u{f7e9} 雪"]);
+    }
+}
+
+#[test]
 fn no_cut_off_report_is_a_finished_run() {
     let desk = Desk::new();
     for (name, report) in reports() {

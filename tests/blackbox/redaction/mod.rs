@@ -62,7 +62,7 @@ fn unzipped(content: &[u8]) -> String {
     let (mut archive, mut text) = (zip::ZipArchive::new(std::io::Cursor::new(content)).unwrap(), Vec::new());
     for index in 0..archive.len() {
         let mut entry = archive.by_index(index).unwrap();
-        text.extend(format!("\n{}\n", entry.name()).bytes());
+        text.extend(format!("\n{}\n", entry.name().unwrap()).bytes());
         std::io::copy(&mut entry, &mut text).unwrap();
     }
     String::from_utf8_lossy(&text).into_owned()

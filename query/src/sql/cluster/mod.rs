@@ -25,7 +25,7 @@ use futures::TryStreamExt;
 use testlake_proto::{Problem, ProblemKind, with_causes};
 
 use super::scan::Scan;
-use super::{Offload, sound_rules};
+use super::{Offload, common_rules};
 use crate::engine::{external, problem};
 use codec::Codec;
 pub use nodes::{Executor, run_scheduler};
@@ -55,7 +55,7 @@ pub(super) async fn if_heavy(
     let config = SessionConfig::new_with_ballista().with_target_partitions(PARTITIONS);
     let state = SessionStateBuilder::new_from_existing(state)
         .with_config(config.clone().with_create_default_catalog_and_schema(false));
-    let state = state.with_physical_optimizer_rules(sound_rules()).build();
+    let state = state.with_physical_optimizer_rules(common_rules()).build();
     let (plan, mut rows, codec) = (state.create_physical_plan(&query).await.map_err(problem)?, 0, Codec::default());
     let count = |node: &Arc<dyn ExecutionPlan>| {
         rows += node.downcast_ref::<Scan>().map_or(0, |scan| scan.subject.rows);

@@ -2,26 +2,28 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef};
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use testlake_lake::{FetchedGroup, OpenFile, RowGroup};
 use testlake_proto::Problem;
 
+use super::column::Column;
+use crate::engine::internal;
+
 /// Of a usual column, which sizes the cache's tables.
-const USUAL_BYTES: u64 = 16 << 10;
+const USUAL_BYTES: u64 = 8 << 10;
 
 /// The address of an open file, a row group, and a column.
 type Key = (usize, usize, usize);
 /// It keeps its file open, so that no other can have that address.
-type Entry = (Arc<OpenFile>, ArrayRef);
+type Entry = (Arc<OpenFile>, Column);
 
 #[derive(Clone)]
 struct ByBytes;
 
 impl Weighter<Key, Entry> for ByBytes {
     fn weight(&self, _: &Key, (_, column): &Entry) -> u64 {
-        column.get_array_memory_size() as u64
+        (size_of::<(Key, Entry)>() + column.bytes()) as u64
     }
 }
 
@@ -47,18 +49,20 @@ impl Columns {
 }
 
 impl Stretch {
-    /// Puts the `wanted` columns of one row group in their places, unless they are there. Text is a dictionary.
+    /// Puts the `wanted` columns of one row group in their places, unless they are there.
     pub(super) async fn load(
         &mut self,
         number: usize,
         wanted: &[usize],
-        columns: &mut [Option<ArrayRef>],
+        columns: &mut [Option<Column>],
     ) -> Result<(), Problem> {
         let (group, mut missing) = (&self.groups[number], Vec::new());
+        let schema = group.file.file.kind.schema();
         let key = |column: usize| (Arc::as_ptr(&group.file).addr(), group.number, column);
         for place in wanted {
+            let from_footer = || Some(Column::repeated(group.only_text(schema.field(*place).name())?, group.rows()));
             let cached = || Some(self.cache.0.as_ref()?.get(&key(*place))?.1);
-            columns[*place] = columns[*place].take().or_else(cached);
+            columns[*place] = columns[*place].take().or_else(from_footer).or_else(cached);
             missing.extend(columns[*place].is_none().then_some(*place));
         }
         if missing.is_empty() {
@@ -66,12 +70,11 @@ impl Stretch {
         } else if self.fetched.is_empty() {
             self.fetched = RowGroup::fetch_all(&self.groups).await?;
         }
-        let schema = group.file.file.kind.schema();
         let rows = self.fetched[number]
             .read(&Vec::from_iter(missing.iter().map(|place| schema.field(*place).name().as_str())), None)?;
-        for (place, mut column) in missing.into_iter().zip(rows.into_parts().1) {
+        for (place, column) in missing.into_iter().zip(rows.into_parts().1) {
+            let column = Column::of(column).map_err(internal)?;
             if let Some(cache) = &self.cache.0 {
-                column.shrink_to_fit();
                 cache.insert(key(place), (group.file.clone(), column.clone()));
             }
             columns[place] = Some(column);
