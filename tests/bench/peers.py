@@ -50,8 +50,8 @@ from peers_questions import Call, Sample, pick_samples, product_calls, sql_calls
 from support.broker import running_broker
 
 PARTS = (
-    *("ingest", "questions", "sql", "cli", "dashboards", "routes", "pages", "export", "cold"),
-    *("processor", "connect"),
+    *("ingest", "questions", "sql", "untuned_sql", "cli", "dashboards", "routes", "pages"),
+    *("export", "cold", "processor", "connect"),
 )
 SAMPLES = 110
 LAST_DAYS_COMMITS = 100
@@ -174,7 +174,12 @@ class Benchmark:
         self.compare("Product questions", self.testlake, self.rounds)
 
     def sql(self) -> None:
-        self.compare("Ad-hoc SQL", self.testlake, [sql_calls(self.peers)] * (self.repeats + 1))
+        calls = sql_calls(self.peers, are_tuned=True)
+        self.compare("Ad-hoc SQL", self.testlake, [calls] * (self.repeats + 1))
+
+    def untuned_sql(self) -> None:
+        calls = sql_calls(self.peers, are_tuned=False)
+        self.compare("Ad-hoc SQL, not tuned to", self.testlake, [calls] * (self.repeats + 1))
 
     def cli(self) -> None:
         rows = []

@@ -45,6 +45,28 @@ ANALYST_SQL = {
         GROUP BY a.package, a.story, s.type
         ORDER BY failures DESC, a.package, a.story, s.type LIMIT 20""",
 }
+# Once one of these has been profiled, it belongs above, and a new one takes its place.
+UNTUNED_SQL = {
+    "retries_by_variant": """
+        SELECT variant, retry, count(*) AS n, avg(duration_ms) AS mean_ms FROM attempts
+        WHERE status <> 'skipped' GROUP BY variant, retry""",
+    "timeouts_by_day": """
+        SELECT CAST(started_at AS DATE) AS day, count(*) AS n FROM steps
+        WHERE lower(error) LIKE '%timeout%' GROUP BY day ORDER BY day""",
+    "slowest_requests": """
+        SELECT run_id, test_name, variant, retry, step_index, duration_ms FROM steps
+        WHERE type = 'request' AND started_at >= '2026-12-01'
+        ORDER BY duration_ms DESC, run_id, test_name, variant, retry, step_index LIMIT 20""",
+    "troubled_branches": """
+        SELECT branch, count(DISTINCT commit) AS commits, count(DISTINCT test_name) AS tests
+        FROM attempts WHERE status = 'failed' GROUP BY branch
+        ORDER BY tests DESC, branch LIMIT 20""",
+    "unhealthy_suites": """
+        SELECT package, suite, count(*) AS n,
+          sum(CASE WHEN status = 'passed' THEN 0 ELSE 1 END) AS other
+        FROM attempts WHERE branch = 'main' GROUP BY package, suite HAVING count(*) > 100
+        ORDER BY other DESC, package, suite LIMIT 20""",
+}
 
 
 @dataclass(frozen=True)
@@ -110,17 +132,18 @@ def step_rows(peers: Peers, statement: str, answer: Json) -> tuple[Rows, Rows]:
     return same_columns(peers, statement, f"{names}, duration_ms, error", {"items": steps})
 
 
-def sql_calls(peers: Peers) -> dict[str, Call]:
+def sql_calls(peers: Peers, are_tuned: bool) -> dict[str, Call]:
     def both(statement: str, answer: Json) -> tuple[Rows, Rows]:
         ours = [tuple(item[name] for name in answer["columns"]) for item in answer["items"]]
         return ours, peers.rows(statement)
 
     (reference,) = peers.reference.questions("", "", "", "")["adhoc_sql"]
+    statements = {"adhoc_sql": reference, **ANALYST_SQL} if are_tuned else UNTUNED_SQL
     return {
         name: Call(
             "/v1/sql?limit=0", [sql], partial(both, sql), json.dumps({"query": sql}).encode()
         )
-        for name, sql in {"adhoc_sql": reference, **ANALYST_SQL}.items()
+        for name, sql in statements.items()
     }
 
 
