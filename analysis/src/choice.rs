@@ -121,7 +121,14 @@ impl<'a> Choice<'a> {
         self.origins.is_none() && self.subjects.is_none() && self.has_steps.is_none()
     }
 
+    fn takes_all(&self) -> bool {
+        self.is_by_time_alone() && (self.since, self.until) == (i64::MIN, i64::MAX)
+    }
+
     pub(crate) fn takes_mark(&self, mark: Mark) -> bool {
+        if self.takes_all() {
+            return true;
+        }
         let run = self.ledger.run(mark.run);
         // Runs are few, and fit the processor's cache.
         let is_inside = run.started_at >= self.since && run.last_started_at < self.until;
@@ -146,10 +153,12 @@ impl<'a> Choice<'a> {
 
     pub(crate) fn history(&self, case: u32) -> Cow<'a, [Mark]> {
         let all = self.ledger.history(case);
-        if self.is_by_time_alone() && (self.since, self.until) == (i64::MIN, i64::MAX) {
+        if self.takes_all() {
             return all.into();
         }
-        all.iter().copied().filter(|mark| self.takes_mark(*mark)).collect()
+        let mut taken = all.to_vec();
+        taken.retain(|mark| self.takes_mark(*mark));
+        taken.into()
     }
 
     /// Oldest first, each with its number.

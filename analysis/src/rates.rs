@@ -18,8 +18,9 @@ fn ln_beta(a: f64, b: f64) -> f64 {
 }
 
 /// The log likelihood of each start of the series, and its failures, from the empty one on.
-fn likelihoods<'a>(trials: impl Iterator<Item = &'a bool>) -> Vec<(f64, f64)> {
-    let mut starts = vec![(0.0, 0.0)];
+fn likelihoods<'a>(trials: impl ExactSizeIterator<Item = &'a bool>) -> Vec<(f64, f64)> {
+    let mut starts = Vec::with_capacity(trials.len() + 1);
+    starts.push((0.0, 0.0));
     for (earlier, is_failure) in trials.enumerate() {
         let (likelihood, failures) = starts[earlier];
         let rate: f64 = (PRIOR.0 + failures) / (PRIOR.0 + PRIOR.1 + earlier as f64);

@@ -1,7 +1,6 @@
 //! An answer as rows with typed columns. A row is made only when its page is asked for.
 
 use serde::Serialize;
-use serde_json::value::{RawValue, to_raw_value};
 use testlake_proto::Timestamp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,10 +16,12 @@ pub enum ColumnType {
 
 pub type Column = (&'static str, ColumnType);
 
+type Write<'a> = dyn Fn(usize, &mut Vec<u8>) + 'a;
+
 pub struct Table<'a> {
     pub columns: Vec<Column>,
     pub rows: usize,
-    row: Box<dyn Fn(usize) -> Box<RawValue> + 'a>,
+    write: Box<Write<'a>>,
 }
 
 impl<'a> Table<'a> {
@@ -29,13 +30,15 @@ impl<'a> Table<'a> {
         Self {
             columns: R::columns(),
             rows,
-            row: Box::new(move |number| to_raw_value(&row(&items[number])).expect("a row is plain data")),
+            write: Box::new(move |number, json| {
+                serde_json::to_writer(json, &row(&items[number])).expect("a row is plain data")
+            }),
         }
     }
 
     /// As a JSON object.
-    pub fn row(&self, number: usize) -> Box<RawValue> {
-        (self.row)(number)
+    pub fn write_row(&self, number: usize, json: &mut Vec<u8>) {
+        (self.write)(number, json)
     }
 }
 

@@ -1,6 +1,8 @@
 //! Decoding some columns of one row group.
 
-use arrow::array::{RecordBatch, new_null_array};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, DictionaryArray, Int32Array, RecordBatch, StringArray, new_null_array};
 use arrow::error::ArrowError;
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelection};
@@ -21,6 +23,10 @@ pub(crate) struct Chunks<'a> {
     pub(crate) contents: Vec<Bytes>,
 }
 
+fn repeated(text: &str, rows: usize) -> ArrayRef {
+    Arc::new(DictionaryArray::new(Int32Array::from(vec![0; rows]), Arc::new(StringArray::from(vec![text]))))
+}
+
 impl Chunks<'_> {
     /// The selection has so many `rows`.
     pub(crate) fn decode(
@@ -30,7 +36,9 @@ impl Chunks<'_> {
         rows: usize,
     ) -> Result<RecordBatch, ArrowError> {
         let (schema, stored) = (&self.layout.coded, self.layout.stored());
-        let mask = ProjectionMask::roots(stored, places.iter().copied().filter(|place| !self.is_all_null(*place)));
+        let only_text = |place: usize| self.footer.only_text(schema.field(place).name());
+        let varies = |place: &usize| only_text(*place).is_none() && !self.is_all_null(*place);
+        let mask = ProjectionMask::roots(stored, places.iter().copied().filter(varies));
         let levels = parquet_to_arrow_field_levels(stored, mask, Some(schema.fields()))?;
         let decoded = ParquetRecordBatchReader::try_new_with_row_groups(&levels, self, rows.max(1), selection)?
             .next()
@@ -41,6 +49,7 @@ impl Chunks<'_> {
                 .as_ref()
                 .and_then(|decoded| decoded.column_by_name(field.name()))
                 .cloned()
+                .or_else(|| only_text(*place).map(|text| repeated(text, rows)))
                 .unwrap_or_else(|| new_null_array(field.data_type(), rows))
         };
         RecordBatch::try_new(schema.project(places)?.into(), places.iter().map(column).collect())

@@ -3,16 +3,17 @@
 use std::cell::LazyCell;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringArray};
 use arrow::compute::filter_record_batch;
 use arrow::error::ArrowError;
 use foldhash::{HashMap, HashSet};
 
 use crate::Kind;
 use crate::keys::{Key, Keys, Scope, Stretch};
-use crate::rows::Group;
+use crate::rows::{Group, batch_of};
 use crate::seals::Seals;
 use crate::seen::Seen;
+use crate::texts::Texts;
 
 /// What happens to one row.
 #[derive(Clone, Copy, PartialEq)]
@@ -56,9 +57,10 @@ pub(crate) fn send_home(seen: &Seen, groups: &mut [Keyed]) -> Result<bool, Arrow
         if moves.is_empty() {
             continue;
         }
-        let mut run_ids: Vec<_> = group.rows["run_id"].as_string::<i32>().iter().collect();
+        let sent = Texts::of(&group.rows["run_id"]);
+        let mut run_ids = Vec::from_iter((0..group.rows.num_rows()).map(|row| sent.at(row)));
         for (rows, home) in &moves {
-            run_ids[rows.clone()].fill(Some(home));
+            run_ids[rows.clone()].fill(home);
         }
         group.rows = with_column(&group.rows, "run_id", Arc::new(StringArray::from(run_ids)))?;
         *keys = Keys::of(group.kind, &group.rows);
@@ -147,5 +149,5 @@ pub(crate) fn rows_with_fate(group: &Group, fates: &[Fate], wanted: Fate) -> Res
 pub(crate) fn with_column(rows: &RecordBatch, name: &str, column: ArrayRef) -> Result<RecordBatch, ArrowError> {
     let mut columns = rows.columns().to_vec();
     columns[rows.schema().index_of(name)?] = column;
-    RecordBatch::try_new(rows.schema(), columns)
+    batch_of(rows.schema_ref(), columns)
 }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use chrono::{DateTime, Days};
 use object_store::path::Path;
@@ -19,14 +20,18 @@ use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::clock::blocking;
+use crate::footer::Layout;
 use crate::keys::{self, Scope};
 use crate::log::{self, Add};
 use crate::seals::Seals;
 use crate::tags::{Tags, project_tag};
+use crate::texts::{Texts, decoded_bytes};
 use crate::{DataFile, Kind, LakeError, PRUNED_BY, Store};
 
 /// Zstandard shrinks these much more than Snappy does. For the others, setting it up costs every reader more than it saves.
-const PACKED_TIGHTLY: [&str; 17] = [
+const PACKED_TIGHTLY: [&str; 19] = [
+    "commit",
+    "step_index",
     "started_at",
     "duration_ms",
     "test_id",
@@ -66,11 +71,9 @@ pub(crate) struct Contents {
 impl Contents {
     pub(crate) fn add(&mut self, kind: Kind, rows: &RecordBatch) {
         self.rows += rows.num_rows();
-        let sizes = rows.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or_default());
-        self.tags.decoded_bytes += sizes.sum::<usize>() as u64;
-        if let Some(statuses) = rows.column_by_name("status") {
-            self.tags.failures +=
-                statuses.as_string::<i32>().iter().filter(|status| *status == Some(FAILED)).count() as u64;
+        self.tags.decoded_bytes += rows.columns().iter().map(|column| decoded_bytes(column) as u64).sum::<u64>();
+        if let Some(statuses) = rows.column_by_name("status").map(|statuses| Texts::of(statuses)) {
+            self.tags.failures += (0..rows.num_rows()).filter(|row| statuses.at(*row) == FAILED).count() as u64;
         }
         if kind == Kind::Seal {
             self.tags.runs.extend(Seals::read(rows).0.keys().map(|(scope, _)| keys::tag(*scope)));
@@ -78,7 +81,7 @@ impl Contents {
         let mut projects = BTreeSet::new();
         for stretch in keys::stretches(kind, rows) {
             self.tags.runs.extend([stretch.scope, stretch.run_scope].map(keys::tag));
-            projects.insert(rows["project"].as_string::<i32>().value(stretch.rows.start));
+            projects.insert(Texts::of(&rows["project"]).at(stretch.rows.start));
         }
         self.tags.projects.extend(projects.into_iter().map(project_tag));
     }
@@ -171,6 +174,7 @@ impl Draft {
 pub(crate) struct Fetched {
     path: Path,
     kind: Kind,
+    schema: SchemaRef,
     content: Bytes,
 }
 
@@ -180,7 +184,12 @@ impl Fetched {
         if file.tags.as_ref().is_some_and(|tags| tags.checksum != xxh3_64(&content)) {
             return Err(LakeError::damaged(&file.path, "its checksum is not the one in the log"));
         }
-        Ok(Self { path: file.path.clone(), kind: file.kind, content })
+        Ok(Self { path: file.path.clone(), kind: file.kind, schema: file.kind.schema(), content })
+    }
+
+    /// With each text column as a dictionary.
+    pub(crate) fn coded(self) -> Self {
+        Self { schema: Layout::of(self.kind).coded.clone(), ..self }
     }
 
     /// No batch lies across two row groups, and each says whether it ends one.
@@ -220,7 +229,7 @@ impl Fetched {
     }
 
     fn metadata(&self) -> Result<ArrowReaderMetadata, LakeError> {
-        ArrowReaderMetadata::load(&self.content, ArrowReaderOptions::new().with_schema(self.kind.schema()))
+        ArrowReaderMetadata::load(&self.content, ArrowReaderOptions::new().with_schema(self.schema.clone()))
             .map_err(|cause| LakeError::damaged(&self.path, cause))
     }
 

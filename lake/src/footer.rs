@@ -119,6 +119,10 @@ impl GroupFooter {
         })
     }
 
+    pub(crate) fn only_text(&self, column: &str) -> Option<&str> {
+        self.bounds(column).filter(|bounds| bounds.is_single).map(|bounds| &*bounds.least)
+    }
+
     pub(crate) fn bounds(&self, column: &str) -> Option<&Bounds> {
         self.bounds[PRUNED_BY.iter().position(|own| *own == column)?].as_ref()
     }

@@ -107,7 +107,7 @@ impl RowGroup {
 
     /// The text that all rows have in the column, if the footer shows one.
     pub fn only_text(&self, column: &str) -> Option<&str> {
-        self.bounds(column).filter(|bounds| bounds.is_single).map(|bounds| &*bounds.least)
+        self.entry().footer.only_text(column).filter(|_| self.entry().visible.is_none())
     }
 
     /// Whether all rows have this text in the column, or none has. `None` when the footer does not tell.

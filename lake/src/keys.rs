@@ -1,6 +1,8 @@
 //! What makes two rows the same. Keys are computed from columns, alike for fresh rows and stored ones, and
 //! are never stored. Start times are left out, because a row that has none is given its time of arrival.
 
+use std::sync::Arc;
+
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::partition;
 use arrow::datatypes::{DataType, Float64Type, Int64Type, TimestampMicrosecondType};
@@ -8,6 +10,7 @@ use testlake_proto::DERIVED_SOURCE;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128, xxh3_128_with_seed};
 
 use crate::Kind;
+use crate::texts::Texts;
 
 /// The hash of a run's id, or of a report's content. All copies of a row have the same one.
 pub(crate) type Scope = u64;
@@ -114,20 +117,20 @@ pub(crate) fn stretches(kind: Kind, rows: &RecordBatch) -> Vec<Stretch> {
         return Vec::new();
     }
     let columns = PLACE.map(|name| rows.column_by_name(name));
-    // Comparing empty texts that have no memory behind them is slow.
-    let has_text = |column: &&ArrayRef| !column.as_string::<i32>().value_data().is_empty();
-    let present: Vec<ArrayRef> = columns.into_iter().flatten().filter(has_text).cloned().collect();
+    let telling = |column: &ArrayRef| match Texts::of(column) {
+        Texts { codes: Some(codes), .. } => Some(Arc::new(codes.clone()) as ArrayRef),
+        // Comparing empty texts that have no memory behind them is slow.
+        Texts { entries, .. } => (!entries.value_data().is_empty()).then(|| column.clone()),
+    };
+    let present: Vec<ArrayRef> = columns.into_iter().flatten().filter_map(telling).collect();
     let key_of = |texts: &[&str]| {
         let mut bytes = Vec::new();
         texts.iter().for_each(|text| push_text(&mut bytes, text));
         xxh3_128(&bytes)
     };
     let stretch = |rows: std::ops::Range<usize>| {
-        let [project, package, run_id, source] = columns.map(|column| {
-            column
-                .filter(|column| column.is_valid(rows.start))
-                .map_or("", |column| column.as_string::<i32>().value(rows.start))
-        });
+        let [project, package, run_id, source] =
+            columns.map(|column| column.map_or("", |column| Texts::of(column).at(rows.start)));
         let (run_scope, is_derived) = (xxh3_64(run_id.as_bytes()), source.starts_with(DERIVED_SOURCE));
         let place_key = key_of(&[project, package, if is_derived { "" } else { run_id }, source]);
         Stretch {
@@ -139,7 +142,7 @@ pub(crate) fn stretches(kind: Kind, rows: &RecordBatch) -> Vec<Stretch> {
             home: is_derived.then(|| (place_key, run_id.to_owned())),
         }
     };
-    partition(&present).expect("these are text columns of one batch").ranges().into_iter().map(stretch).collect()
+    partition(&present).expect("these are columns of one batch").ranges().into_iter().map(stretch).collect()
 }
 
 type PushCell<'a> = Box<dyn Fn(usize, &mut Vec<u8>) + 'a>;
@@ -163,9 +166,9 @@ fn cells<'a>(rows: &'a RecordBatch, names: &[&str]) -> Vec<PushCell<'a>> {
 fn value_of(column: &dyn Array, is_presence_enough: bool) -> PushCell<'_> {
     match column.data_type() {
         _ if is_presence_enough => Box::new(|_, _| {}),
-        DataType::Utf8 => {
-            let texts = column.as_string::<i32>();
-            Box::new(move |row, bytes| push_text(bytes, texts.value(row)))
+        DataType::Utf8 | DataType::Dictionary(..) => {
+            let texts = Texts::of(column);
+            Box::new(move |row, bytes| push_text(bytes, texts.at(row)))
         }
         DataType::Int64 => {
             let numbers = column.as_primitive::<Int64Type>();

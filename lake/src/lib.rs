@@ -5,6 +5,7 @@
 //! stored once.
 
 mod access;
+mod builder;
 mod captures;
 mod change;
 mod checkpoint;
@@ -33,6 +34,7 @@ mod snapshot;
 mod store;
 mod table;
 mod tags;
+mod texts;
 mod upkeep;
 mod verify;
 mod visibility;

@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use arrow::array::{
-    ArrayRef, AsArray, BooleanBuilder, Float64Builder, Int64Builder, ListBuilder, RecordBatch, StringBuilder,
-    TimestampMicrosecondBuilder,
-};
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::Schema;
+use arrow::error::ArrowError;
 use testlake_proto::{Attempt, Capture, Outcome, Run, Step, Test, Timestamp, test_id};
 use testlake_redact::{Blob, Redacted};
 
-use crate::schema::{self, Kind, Row, Source};
+use crate::builder::Builder;
+use crate::schema::{Kind, Row};
+use crate::texts::Texts;
 
 /// A capture up to this size is in its row too, where a search reads it without a request of its own.
 const MAX_TEXT_BYTES: usize = 16 << 10;
@@ -135,19 +136,14 @@ impl RowsBuilder {
         let Self { groups, blobs, .. } = std::mem::take(self);
         let group = |((kind, day, revision), builders): ((Kind, i32, u64), Vec<Builder>)| {
             let columns = builders.into_iter().map(Builder::finish).collect();
-            Group {
-                kind,
-                day,
-                revision,
-                rows: RecordBatch::try_new(kind.schema(), columns).expect("one list gives both"),
-            }
+            Group { kind, day, revision, rows: batch_of(&kind.schema(), columns).expect("one list gives both") }
         };
         let groups: Vec<Group> = groups.into_iter().map(group).collect();
         for Group { kind, rows, .. } in &groups {
             let texts = rows
                 .columns()
                 .iter()
-                .map(|column| column.as_string_opt::<i32>().map_or(0, |texts| texts.value_data().len()));
+                .map(|column| Texts::if_text(column).map_or(0, |texts| texts.entries.value_data().len()));
             let largest = self.sizes.entry(*kind).or_default();
             *largest = std::cmp::max(std::mem::take(largest), (rows.num_rows(), texts.collect()));
         }
@@ -164,7 +160,10 @@ impl RowsBuilder {
                 kind.columns()
                     .into_iter()
                     .zip(sizes)
-                    .map(|((_, source), bytes)| Builder::new(source, rows + rows / 8, bytes + bytes / 8))
+                    .enumerate()
+                    .map(|(place, ((_, source), bytes))| {
+                        Builder::new(source, place < kind.repeating_columns(), rows + rows / 8, bytes + bytes / 8)
+                    })
                     .collect()
             };
             for builder in self
@@ -195,81 +194,8 @@ impl Row<'_> {
     }
 }
 
-/// One column as it grows. An empty text, list or map is null.
-enum Builder {
-    Text(StringBuilder, for<'a> fn(&Row<'a>) -> &'a str),
-    Key(StringBuilder, for<'a> fn(&Row<'a>) -> &'a str),
-    Texts(ListBuilder<StringBuilder>, for<'a> fn(&Row<'a>) -> &'a [String]),
-    Json(StringBuilder, for<'a> fn(&Row<'a>) -> &'a BTreeMap<String, String>),
-    Integer(Int64Builder, fn(&Row<'_>) -> Option<i64>),
-    Float(Float64Builder, fn(&Row<'_>) -> Option<f64>),
-    Flag(BooleanBuilder, fn(&Row<'_>) -> bool),
-    Time(TimestampMicrosecondBuilder, fn(&Row<'_>) -> Option<Timestamp>),
-}
-
-impl Builder {
-    fn new(source: Source, rows: usize, text_bytes: usize) -> Self {
-        let texts = || StringBuilder::with_capacity(rows, text_bytes);
-        match source {
-            Source::Text(read) => Self::Text(texts(), read),
-            // With memory behind its empty texts: `memcmp` is slow without.
-            Source::Key(read) => Self::Key(StringBuilder::with_capacity(rows, text_bytes.max(64)), read),
-            Source::Texts(read) => {
-                Self::Texts(ListBuilder::with_capacity(texts(), rows).with_field(schema::list_element()), read)
-            }
-            Source::Json(read) => Self::Json(texts(), read),
-            Source::Integer(read) => Self::Integer(Int64Builder::with_capacity(rows), read),
-            Source::Float(read) => Self::Float(Float64Builder::with_capacity(rows), read),
-            Source::Flag(read) => Self::Flag(BooleanBuilder::with_capacity(rows), read),
-            Source::Time(read) => {
-                Self::Time(TimestampMicrosecondBuilder::with_capacity(rows).with_timezone(schema::UTC), read)
-            }
-        }
-    }
-
-    /// Returns the bytes that the rows added.
-    fn append(&mut self, rows: &[Row<'_>]) -> usize {
-        let mut bytes = rows.len() * 6;
-        let mut push = |column: &mut StringBuilder, text: &str| {
-            bytes += text.len();
-            column.append_option((!text.is_empty()).then_some(text));
-        };
-        match self {
-            Self::Text(column, read) => rows.iter().for_each(|row| push(column, read(row))),
-            Self::Key(column, read) => rows.iter().map(|row| read(row)).for_each(|text| {
-                bytes += text.len();
-                column.append_value(text);
-            }),
-            Self::Texts(column, read) => {
-                for texts in rows.iter().map(|row| read(row)) {
-                    texts.iter().filter(|text| !text.is_empty()).for_each(|text| push(column.values(), text));
-                    column.append(!texts.is_empty());
-                }
-            }
-            Self::Json(column, read) => {
-                for map in rows.iter().map(|row| read(row)) {
-                    let json = if map.is_empty() { None } else { serde_json::to_string(map).ok() };
-                    push(column, json.as_deref().unwrap_or_default());
-                }
-            }
-            Self::Integer(column, read) => column.extend(rows.iter().map(|row| read(row))),
-            Self::Float(column, read) => column.extend(rows.iter().map(|row| read(row))),
-            Self::Flag(column, read) => rows.iter().for_each(|row| column.append_value(read(row))),
-            Self::Time(column, read) => column.extend(rows.iter().map(|row| read(row).map(Timestamp::micros))),
-        }
-        bytes
-    }
-
-    fn finish(self) -> ArrayRef {
-        match self {
-            Self::Text(mut column, _) | Self::Key(mut column, _) | Self::Json(mut column, _) => {
-                Arc::new(column.finish())
-            }
-            Self::Texts(mut column, _) => Arc::new(column.finish()),
-            Self::Integer(mut column, _) => Arc::new(column.finish()),
-            Self::Float(mut column, _) => Arc::new(column.finish()),
-            Self::Flag(mut column, _) => Arc::new(column.finish()),
-            Self::Time(mut column, _) => Arc::new(column.finish()),
-        }
-    }
+/// With the schema's names. A text column can be a dictionary.
+pub(crate) fn batch_of(schema: &Schema, columns: Vec<ArrayRef>) -> Result<RecordBatch, ArrowError> {
+    let named = schema.fields().iter().zip(columns).map(|(field, column)| (field.name(), column, true));
+    RecordBatch::try_from_iter_with_nullable(named)
 }

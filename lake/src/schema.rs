@@ -193,6 +193,15 @@ impl Kind {
         groups.concat()
     }
 
+    /// So many of its first columns are the same for all rows of an attempt, and for many neighbouring rows.
+    pub(crate) fn repeating_columns(self) -> usize {
+        match self {
+            Self::Attempt => OF_RUN.len(),
+            Self::Step => OF_RUN.len() + OF_TEST.len(),
+            _ => 0,
+        }
+    }
+
     pub fn column_names(self) -> Vec<&'static str> {
         self.columns().into_iter().map(|(name, _)| name).collect()
     }

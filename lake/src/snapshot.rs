@@ -19,7 +19,8 @@ pub struct Snapshot {
     /// How many commits it includes, which is also the number of the next.
     pub(crate) commits: u64,
     table: [Action; 2],
-    files: BTreeMap<Path, Arc<DataFile>>,
+    /// By kind.
+    files: [BTreeMap<Path, Arc<DataFile>>; Kind::ALL.len()],
     pub(crate) offsets: BTreeMap<String, i64>,
     /// For a reader of some projects: the files that hold others too.
     pub(crate) shared: BTreeSet<Path>,
@@ -107,7 +108,15 @@ fn table_path(in_log: &str) -> Result<Path, LakeError> {
 
 impl Snapshot {
     pub fn files(&self) -> impl Iterator<Item = &Arc<DataFile>> {
-        self.files.values()
+        self.files.iter().flat_map(BTreeMap::values)
+    }
+
+    pub fn files_of(&self, kind: Kind) -> impl Iterator<Item = &Arc<DataFile>> {
+        self.files[kind as usize].values()
+    }
+
+    fn add(&mut self, file: Arc<DataFile>) {
+        self.files[file.kind as usize].insert(file.path.clone(), file);
     }
 
     pub fn commits(&self) -> u64 {
@@ -123,17 +132,18 @@ impl Snapshot {
     }
 
     pub fn holds(&self, file: &Path) -> bool {
-        self.files.contains_key(file)
+        self.files.iter().any(|files| files.contains_key(file))
             || (file.as_ref().starts_with(documents::FOLDER)
                 && self.documents().iter().any(|document| document.path() == *file))
     }
 
     /// For reading alone.
     pub(crate) fn part(&self, keeps_file: impl Fn(&DataFile) -> bool, keeps_app: impl Fn(&str) -> bool) -> Self {
-        let files = self.files().filter(|file| keeps_file(file)).map(|file| (file.path.clone(), file.clone()));
         let offsets = self.offsets.iter().filter(|(app_id, _)| keeps_app(app_id));
         let offsets = offsets.map(|(app_id, version)| (app_id.clone(), *version)).collect();
-        Self { commits: self.commits, files: files.collect(), offsets, ..Self::default() }
+        let mut part = Self { commits: self.commits, offsets, ..Self::default() };
+        self.files().filter(|file| keeps_file(file)).for_each(|file| part.add(file.clone()));
+        part
     }
 
     pub(crate) fn created_ms(&self) -> i64 {
@@ -151,7 +161,8 @@ impl Snapshot {
         let added: Vec<DataFile> = added.collect::<Result<_, _>>()?;
         for action in actions {
             if let Some(remove) = &action.remove {
-                self.files.remove(&table_path(&remove.path).unwrap_or_default());
+                let path = table_path(&remove.path).unwrap_or_default();
+                self.files.iter_mut().for_each(|files| drop(files.remove(&path)));
             } else if let Some(txn) = action.txn {
                 self.offsets.insert(txn.app_id, txn.version);
             } else if action.protocol.is_some() {
@@ -160,15 +171,19 @@ impl Snapshot {
                 self.table[1] = action;
             }
         }
-        self.files.extend(added.into_iter().map(|file| (file.path.clone(), Arc::new(file))));
+        added.into_iter().for_each(|file| self.add(file.into()));
         self.commits = version + 1;
         Ok(())
     }
 
     /// Takes over the entries that `earlier` has too, since readers know a file by its entry.
     pub(crate) fn continuing(mut self, earlier: &Self) -> Self {
-        for (path, file) in &mut self.files {
-            *file = earlier.files.get(path).filter(|known| known.add.tags == file.add.tags).unwrap_or(file).clone();
+        for (path, file) in self.files.iter_mut().flatten() {
+            *file = earlier.files[file.kind as usize]
+                .get(path)
+                .filter(|known| known.add.tags == file.add.tags)
+                .unwrap_or(file)
+                .clone();
         }
         self
     }

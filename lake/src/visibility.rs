@@ -54,11 +54,7 @@ impl Snapshot {
                     .zip(project.as_ref())
                     .is_none_or(|(tags, project)| tags.projects.contains(project))
         };
-        self.files()
-            .filter(|file| file.kind == kind)
-            .filter(|file| may_hold(file) || self.shared.contains(&file.path))
-            .cloned()
-            .collect()
+        self.files_of(kind).filter(|file| may_hold(file) || self.shared.contains(&file.path)).cloned().collect()
     }
 }
 

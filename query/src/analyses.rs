@@ -11,7 +11,7 @@ use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use testlake_analysis::{Analysis, Choice, ColumnType, HasSteps, Ledger, Table};
-use testlake_proto::{Blame, Coverage, Filter, Grain, Page, Problem, Show, Trend};
+use testlake_proto::{Blame, Coverage, Filter, Grain, Problem, Show, Trend};
 use tokio::sync::RwLockReadGuard;
 
 use crate::engine::{Session, external, internal};
@@ -67,7 +67,13 @@ impl Session {
         work(&Choice::new(&ledger, filter, has_steps.as_deref())?)
     }
 
-    pub(crate) async fn analysis(&self, analysis: &Analysis, filter: &Filter, window: Window) -> Result<Page, Problem> {
+    /// A page, as JSON.
+    pub(crate) async fn analysis(
+        &self,
+        analysis: &Analysis,
+        filter: &Filter,
+        window: Window,
+    ) -> Result<Vec<u8>, Problem> {
         self.analyse(filter, |choice| window.of_table(&analysis.table(choice)?)).await
     }
 }
@@ -123,9 +129,11 @@ impl View {
     fn batches(&self, table: &Table<'_>) -> Result<Vec<RecordBatch>, Problem> {
         let mut decoder =
             ReaderBuilder::new(self.schema.clone()).with_batch_size(BATCH_ROWS).build_decoder().map_err(internal)?;
-        let mut batches = Vec::new();
+        let (mut batches, mut json) = (Vec::new(), Vec::new());
         for row in 0..table.rows {
-            decoder.decode(table.row(row).get().as_bytes()).map_err(internal)?;
+            json.clear();
+            table.write_row(row, &mut json);
+            decoder.decode(&json).map_err(internal)?;
             if (row + 1) % BATCH_ROWS == 0 || row + 1 == table.rows {
                 batches.extend(decoder.flush().map_err(internal)?);
             }

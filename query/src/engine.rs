@@ -205,8 +205,7 @@ impl Session {
     pub(crate) fn at(queries: &Arc<Shared>, snapshot: Arc<Snapshot>) -> Self {
         let snapshot = snapshot.within(&queries.projects);
         queries.footers.keep_only(&snapshot);
-        let (queries, has_open_attempts) =
-            (queries.clone(), snapshot.files().any(|file| file.kind == Kind::OpenAttempt));
+        let (queries, has_open_attempts) = (queries.clone(), snapshot.files_of(Kind::OpenAttempt).next().is_some());
         Self(
             Version {
                 queries,

@@ -120,13 +120,22 @@ pub(crate) async fn add_rows(
         return Ok(());
     }
     let tests = tests_for(attempts, &["run_id", "test_id", "project", "package"]);
-    let narrowed = |(_, sieve): &(Kind, Sieve)| Sieve { tests: [&tests[..], &sieve.tests].concat(), ..sieve.clone() };
+    let (steps, captures) = read_both(session, &tests, &sieves).await?;
+    attempts.iter_mut().for_each(|attempt| attach(attempt, &steps, &captures));
+    Ok(())
+}
+
+/// The steps and the captures that meet the tests, and pass a sieve of their kind.
+pub(crate) async fn read_both(
+    session: &Session,
+    tests: &[(&'static str, TextTest)],
+    sieves: &[(Kind, Sieve)],
+) -> Result<(Evidence, Evidence), Problem> {
+    let narrowed = |(_, sieve): &(Kind, Sieve)| Sieve { tests: [tests, &sieve.tests].concat(), ..sieve.clone() };
     let of_kind = |kind: Kind| {
         Evidence::read(session, kind, sieves.iter().filter(|(own, _)| *own == kind).map(narrowed).collect(), None)
     };
-    let (steps, captures) = futures::try_join!(of_kind(Kind::Step), of_kind(Kind::Capture))?;
-    attempts.iter_mut().for_each(|attempt| attach(attempt, &steps, &captures));
-    Ok(())
+    futures::try_join!(of_kind(Kind::Step), of_kind(Kind::Capture))
 }
 
 pub(crate) fn attach(attempt: &mut Item, steps: &Evidence, captures: &Evidence) {

@@ -188,6 +188,9 @@ impl Coder<'_> {
     fn tags(&mut self, rows: &RecordBatch) -> Vec<Text> {
         let (lists, mut line) = (rows["tags"].as_list::<i32>(), String::new());
         let tags = lists.values().as_string::<i32>();
+        if tags.is_empty() {
+            return vec![Text::default(); lists.len()];
+        }
         let joined = |bounds: &[i32]| {
             line.clear();
             (bounds[0]..bounds[1]).for_each(|tag| line.extend([tags.value(tag as usize), "\n"]));

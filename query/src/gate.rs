@@ -53,7 +53,8 @@ async fn judge(session: &Session, run_id: &str, filter: &Filter) -> Result<Gate,
     let count = |run: &Item, column: &str| run[column].as_u64().unwrap_or_default();
     let mut failures = Vec::new();
     if runs.iter().any(|run| count(run, "failed") > 0) {
-        failures = page::parsed(&session.analysis(&Analysis::Verdicts(Blame::default()), filter, Window::ALL).await?)?;
+        let judged = session.analysis(&Analysis::Verdicts(Blame::default()), filter, Window::ALL).await?;
+        failures = page::parsed(&page::from_json(&judged)?)?;
     }
     let failed = failures.len();
     failures.retain(|failure| failure["is_final"] == true);

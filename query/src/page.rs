@@ -18,6 +18,8 @@ use crate::engine::{internal, problem};
 
 pub(crate) const DEFAULT_LIMIT: usize = 50;
 pub(crate) const MAX_ANSWER_BYTES: usize = 2 << 30;
+const USUAL_ROWS: usize = 1000;
+const USUAL_ROW_BYTES: usize = 1000;
 
 pub(crate) type Item = Map<String, Value>;
 
@@ -65,17 +67,23 @@ impl Window {
         Ok(self.with_next(page))
     }
 
-    pub(crate) fn of_table(self, table: &Table<'_>) -> Result<Page, Problem> {
+    /// A [`Page`] as JSON. Making its items first would take a third as long again.
+    pub(crate) fn of_table(self, table: &Table<'_>) -> Result<Vec<u8>, Problem> {
         let columns = table.columns.iter().map(|(name, _)| (*name).into()).collect();
-        let (mut page, mut bytes) = (Page { columns, total: table.rows, ..Page::default() }, 0);
-        for item in (self.skip..table.rows.min(self.skip + self.limit)).map(|row| table.row(row)) {
-            bytes += item.get().len();
-            if bytes > MAX_ANSWER_BYTES {
+        let empty = json(&self.with_next(Page { columns, total: table.rows, ..Page::default() }))?;
+        // The items come first.
+        let (before, after) = empty.split_at(br#"{"items":["#.len());
+        let (mut page, rows) = (Vec::from(before), self.skip..table.rows.min(self.end()));
+        page.reserve(rows.len().min(USUAL_ROWS) * USUAL_ROW_BYTES);
+        for row in rows {
+            page.extend((row > self.skip).then_some(b','));
+            table.write_row(row, &mut page);
+            if page.len() > MAX_ANSWER_BYTES {
                 return Err(too_large(MAX_ANSWER_BYTES));
             }
-            page.items.push(item);
         }
-        Ok(self.with_next(page))
+        page.extend(after);
+        Ok(page)
     }
 
     /// Its part of the rows, in the order of these columns, each with whether it descends.
@@ -136,6 +144,14 @@ pub(crate) fn as_json(rows: &RecordBatch) -> Result<Vec<Box<RawValue>>, Problem>
     let mut json = WriterBuilder::new().with_explicit_nulls(true).build::<_, JsonArray>(Vec::new());
     json.write(rows).and_then(|()| json.finish()).map_err(|cause| ProblemKind::BadInput.because(cause))?;
     serde_json::from_slice(&json.into_inner()).map_err(internal)
+}
+
+pub(crate) fn json(page: &Page) -> Result<Vec<u8>, Problem> {
+    serde_json::to_vec(page).map_err(internal)
+}
+
+pub(crate) fn from_json(page: &[u8]) -> Result<Page, Problem> {
+    serde_json::from_slice(page).map_err(internal)
 }
 
 pub(crate) fn parsed(page: &Page) -> Result<Vec<Item>, Problem> {

@@ -8,7 +8,7 @@ use testlake_proto::{Filter, OfRun, Page, Paging, Problem, ProblemKind, Runs, Se
 use crate::conditions::condition;
 use crate::engine::{Queries, Session};
 use crate::page::{self, DEFAULT_LIMIT, Item, MAX_ANSWER_BYTES, Window};
-use crate::scan::Sieve;
+use crate::scan::{Sieve, apart};
 use crate::{cells, evidence, locators, runs, search};
 
 pub(crate) const ATTEMPT_COLUMNS: [&str; 20] = [
@@ -74,13 +74,22 @@ impl Question {
 }
 
 impl Queries {
-    pub async fn list(&self, question: Question, mut filter: Filter, paging: &Paging) -> Result<Page, Problem> {
+    pub async fn list(&self, question: Question, filter: Filter, paging: &Paging) -> Result<Page, Problem> {
+        page::from_json(&self.list_as_json(question, filter, paging).await?)
+    }
+
+    pub(crate) async fn list_as_json(
+        &self,
+        question: Question,
+        mut filter: Filter,
+        paging: &Paging,
+    ) -> Result<Vec<u8>, Problem> {
         if let Question::Test { run_id, .. } = &question {
             filter.run_id = Some(run_id.clone());
         }
         let window = Window::of(paging, DEFAULT_LIMIT)?;
         self.answer(move |session| async move {
-            match &question {
+            let page = match &question {
                 Question::Search(asked) => search::search(&session, asked, &filter, window).await,
                 Question::Runs(asked) => runs::list(&session, asked, &filter, window).await,
                 Question::Captures => search::captures(&session, &filter, window).await,
@@ -94,9 +103,10 @@ impl Queries {
                     );
                     window.cut(session.stream(&sql).await?, MAX_ANSWER_BYTES).await
                 }
-                Question::Analysis(analysis) => session.analysis(analysis, &filter, window).await,
+                Question::Analysis(analysis) => return session.analysis(analysis, &filter, window).await,
                 Question::Test { run_id, test_id } => one_test(&session, run_id, test_id, &filter, window).await,
-            }
+            };
+            page::json(&page?)
         })
         .await
     }
@@ -159,7 +169,12 @@ async fn one_test(
         place.clone().with("test_id", Some(test_id)),
     );
     let run = runs::only(run_id, cells::items(&session.select(Kind::Run, place, &["project", "package"]).await?))?;
-    let mut found = cells::items(&session.attempts(&in_place_of(&run, sieve), &columns).await?);
+    let (sieve, tests, all) =
+        (in_place_of(&run, sieve), in_place_of(&run, of_test.clone()).tests, evidence::everything());
+    // On another core, while this one reads the steps.
+    let (other, names) = (session.clone(), columns.clone());
+    let attempts = apart(async move { Ok(cells::items(&other.attempts(&sieve, &names).await?)) });
+    let ((steps, captures), mut found) = futures::try_join!(evidence::read_both(session, &tests, &all), attempts)?;
     if found.is_empty() && session.attempts(&of_test, &["retry"]).await?.is_empty() {
         return Err(ProblemKind::NotFound.because(format!(
             "there is no test {test_id:?} in the run {run_id:?}; `search --format json` gives each test_id"
@@ -175,7 +190,7 @@ async fn one_test(
     let page =
         Page { total: found.len(), columns: columns.iter().map(|name| (*name).into()).collect(), ..Page::default() };
     let mut found: Vec<Item> = found.into_iter().take(window.end()).skip(window.skip).collect();
-    evidence::add_rows(session, &mut found, evidence::everything()).await?;
+    found.iter_mut().for_each(|attempt| evidence::attach(attempt, &steps, &captures));
     let verdict_columns = evidence::add_verdicts(session, &mut found, filter).await?;
     evidence::widened(window.with_next(page), &found, &[&["steps", "captures"], verdict_columns].concat())
 }

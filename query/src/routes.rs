@@ -14,8 +14,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use testlake_proto::{
-    Access, Blame, Coverage, Export, ExportFormat, Filter, History, OfRun, Operation, Page, Paging, Problem,
-    ProblemKind, Rights, Routes, Runs, Search, Trend, given, read_body,
+    Access, Blame, Coverage, Export, ExportFormat, Filter, History, OfRun, Operation, Paging, Problem, ProblemKind,
+    Rights, Routes, Runs, Search, Trend, given, read_body,
 };
 use tokio::sync::Semaphore;
 
@@ -187,11 +187,12 @@ pub(crate) fn parameters<T: DeserializeOwned>(uri: &Uri) -> Result<T, Problem> {
 }
 
 impl<Own> Asked<Own> {
-    async fn list(self, question: impl FnOnce(Own) -> Question) -> Result<Json<Page>, Problem> {
-        self.queries.list(question(self.own), self.filter, &self.paging).await.map(Json)
+    async fn list(self, question: impl FnOnce(Own) -> Question) -> Result<Response, Problem> {
+        let page = self.queries.list_as_json(question(self.own), self.filter, &self.paging).await?;
+        Ok(([(header::CONTENT_TYPE, JSON)], page).into_response())
     }
 
-    async fn analyse(self, analysis: impl FnOnce(Own) -> Analysis) -> Result<Json<Page>, Problem> {
+    async fn analyse(self, analysis: impl FnOnce(Own) -> Analysis) -> Result<Response, Problem> {
         self.list(|own| Question::Analysis(analysis(own))).await
     }
 

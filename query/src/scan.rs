@@ -98,8 +98,8 @@ pub(crate) fn coded(rows: &RecordBatch) -> Result<RecordBatch, Problem> {
 /// For each row, what its dictionary's entry has.
 pub(crate) fn decoded<T: Copy + Default>(column: &ArrayRef, of_entry: &[T]) -> Vec<T> {
     let codes = column.as_dictionary::<Int32Type>().keys();
-    if of_entry.is_empty() {
-        return vec![T::default(); codes.len()];
+    if of_entry.is_empty() || (of_entry.len() == 1 && codes.null_count() == 0) {
+        return vec![of_entry.first().copied().unwrap_or_default(); codes.len()];
     }
     // The code of a null can be any number.
     let mut values: Vec<T> =
@@ -162,12 +162,18 @@ pub(crate) fn key_hashes(rows: &RecordBatch) -> Vec<u64> {
 
 /// The same for all tries of a test.
 pub(crate) fn place_hashes(rows: &RecordBatch) -> Vec<u64> {
-    let mut hashes = vec![0_u64; rows.num_rows()];
+    let (mut hashes, mut common) = (vec![0_u64; rows.num_rows()], 0_u64);
     for (name, seed) in ATTEMPT_KEY[..6].iter().zip(1..) {
         let hash = |text: Option<&str>| FixedState::with_seed(seed).hash_one(text.unwrap_or_default());
-        let parts = decoded(&rows[*name], &Vec::from_iter(entries(&rows[*name]).iter().map(hash)));
-        hashes.iter_mut().zip(parts).for_each(|(hash, part)| *hash = hash.wrapping_add(part));
+        match &Vec::from_iter(entries(&rows[*name]).iter().map(hash))[..] {
+            [only] if rows[*name].null_count() == 0 => common = common.wrapping_add(*only),
+            of_entry => {
+                let parts = decoded(&rows[*name], of_entry);
+                hashes.iter_mut().zip(parts).for_each(|(hash, part)| *hash = hash.wrapping_add(part));
+            }
+        }
     }
+    hashes.iter_mut().for_each(|hash| *hash = hash.wrapping_add(common));
     hashes
 }
 
@@ -276,15 +282,21 @@ impl Sieve {
     }
 }
 
+/// It starts at once, on any core. Dropping the future stops the work.
+pub(crate) fn apart<T: Send + 'static>(
+    work: impl Future<Output = Result<T, Problem>> + Send + 'static,
+) -> impl Future<Output = Result<T, Problem>> {
+    let task = AbortOnDropHandle::new(tokio::spawn(work));
+    async { task.await.map_err(internal)? }
+}
+
 /// On all cores, in order. Dropping the stream stops the work.
 pub(crate) fn in_parallel<T: Send + 'static>(
     works: Vec<impl Future<Output = Result<T, Problem>> + Send + 'static>,
     at_once: usize,
 ) -> impl Stream<Item = Result<T, Problem>> {
     let is_alone = works.len() == 1;
-    let run = move |work| async move {
-        if is_alone { work.await } else { AbortOnDropHandle::new(tokio::spawn(work)).await.map_err(internal)? }
-    };
+    let run = move |work| async move { if is_alone { work.await } else { apart(work).await } };
     stream::iter(works).map(run).buffered(at_once)
 }
 

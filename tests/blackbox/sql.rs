@@ -73,7 +73,7 @@ fn only_rows_that_pass_can_fail_a_query() {
 }
 
 #[test]
-fn a_comparison_with_a_subquery_is_right_or_refused() {
+fn a_subquery_can_compare_a_table_with_itself() {
     let attempts = [0, 1, 2]
         .map(|ms| json!({"test": {"name": format!("t{ms}")}, "result": {"status": "passed", "duration_ms": ms}}));
     let desk = Desk::holding("run.ndjson", json!({"run": {"id": "r"}, "attempts": attempts}).to_string());
@@ -82,6 +82,6 @@ fn a_comparison_with_a_subquery_is_right_or_refused() {
             format!("SELECT count(*) FROM attempts WHERE duration_ms {comparison} (SELECT duration_ms FROM {table})")
         };
         assert_eq!(desk.rows(&query("attempts other")), [count]);
-        says(&desk.fails(2, &["sql", &query("attempts")]), &["an alias"]);
+        assert_eq!(desk.rows(&query("attempts")), [count]);
     }
 }

@@ -89,7 +89,12 @@ fn answers(ledger: &mut Ledger) -> Vec<String> {
     ];
     let rows = |analysis: &Analysis| {
         let table = analysis.table(&choice).expect("it asks for no test");
-        Vec::from_iter((0..table.rows).map(|row| table.row(row).to_string()))
+        let row = |number| {
+            let mut json = Vec::new();
+            table.write_row(number, &mut json);
+            String::from_utf8_lossy(&json).into_owned()
+        };
+        Vec::from_iter((0..table.rows).map(row))
     };
     analyses.iter().flat_map(rows).collect()
 }

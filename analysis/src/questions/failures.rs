@@ -71,10 +71,18 @@ pub(super) fn signature_id(ledger: &Ledger, signature: Signature) -> String {
 
 impl<'a> Choice<'a> {
     /// The failures that it takes, oldest first.
+    fn with_verdicts(&self) -> impl Iterator<Item = Judged<'a>> {
+        let verdicts = self.verdicts();
+        self.failures().filter_map(move |(number, failure)| Some((failure, verdicts[number]?)))
+    }
+
+    pub(super) fn flakes(&self) -> impl Iterator<Item = &'a Failure> {
+        self.with_verdicts().filter(|(_, judgement)| judgement.verdict() == Verdict::Flaky).map(|(failure, _)| failure)
+    }
+
     pub(super) fn judged(&self, blame: &Blame) -> Vec<Judged<'a>> {
-        let (verdicts, mut is_wanted) = (self.verdicts(), HashMap::default());
-        let mut takes = |(failure, judgement): &Judged<'_>| {
-            let signature = group_signature(failure, judgement);
+        let (id, mut is_wanted) = (given(&blame.signature), HashMap::default());
+        let takes = |(failure, judgement): &Judged<'_>| {
             let is_current = || {
                 let latest =
                     || self.ledger.latest_on_default(&self.past().history(failure.case)).map(|tries| tries[0].run);
@@ -84,14 +92,12 @@ impl<'a> Choice<'a> {
             };
             (!blame.current || is_current())
                 && blame.verdict.is_none_or(|verdict| verdict == judgement.verdict())
-                && given(&blame.signature).is_none_or(|id| {
+                && id.is_none_or(|id| {
+                    let signature = group_signature(failure, judgement);
                     *is_wanted.entry(signature).or_insert_with(|| signature_id(self.ledger, signature) == id)
                 })
         };
-        self.failures()
-            .filter_map(|(number, failure)| Some((failure, verdicts[number]?)))
-            .filter(|judged| takes(judged))
-            .collect()
+        self.with_verdicts().filter(takes).collect()
     }
 }
 
@@ -121,7 +127,7 @@ pub(super) fn table<'a>(choice: &'a Choice<'a>, blame: &Blame) -> Table<'a> {
             let (run, failing) = (ledger.run(mark.run), ledger.run(first.run));
             mark.is_pass() && run.revision != failing.revision && (run.branch.is_none() || run.branch == failing.branch)
         };
-        let (leans_to, lean_share) = lean(choice, members).unzip();
+        let (leans_to, lean_share) = lean(choice, members, runs.len()).unzip();
         let owners = cases.iter().flat_map(|case| ledger.owners(*case)).map(String::as_str);
         Group {
             project: &catalogue[*project],
@@ -184,16 +190,17 @@ fn shares(ledger: &Ledger, attempts: impl Iterator<Item = (u32, Mark)>) -> BTree
     shares
 }
 
-fn lean(choice: &Choice<'_>, members: &[Judged<'_>]) -> Option<(String, f64)> {
+/// Failures in one run may share one cause, so each of the `runs` is one piece of evidence.
+fn lean(choice: &Choice<'_>, members: &[Judged<'_>], runs: usize) -> Option<(String, f64)> {
     let (ledger, mut tests) = (choice.ledger, Vec::new());
-    // Failures in one run may share one cause, so each run is one piece of evidence.
-    let runs = HashSet::from_iter(members.iter().map(|(failure, _)| failure.run)).len();
     let mut own = shares(ledger, members.iter().map(|(failure, _)| (failure.case, ledger.mark(failure))));
     own.retain(|_, share| *share >= LEAN_SHARE && runs > 1);
     own.first_key_value()?;
     for (failure, _) in members.iter().rev() {
-        let cases = ledger.variants(failure.case);
-        tests.extend((tests.len() < SAMPLED_TESTS && !tests.contains(&cases)).then_some(cases));
+        let is_new = |tests: &[&[u32]]| !tests.iter().any(|cases| cases.contains(&failure.case));
+        if tests.len() < SAMPLED_TESTS && is_new(&tests) {
+            tests.push(ledger.variants(failure.case));
+        }
     }
     let latest = |case: &u32| {
         let (case, marks) = (*case, ledger.history(*case).iter().rev().copied());

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use foldhash::HashMap;
-use testlake_proto::{Blame, Timestamp, Verdict};
+use testlake_proto::{Timestamp, Verdict};
 
 use super::{TestColumns, letters};
 use crate::ledger::{Failure, Mark, by_run};
@@ -50,7 +50,7 @@ struct Harm<'a> {
 
 pub(super) fn table<'a>(choice: &'a Choice<'a>) -> Table<'a> {
     let (ledger, mut harms) = (choice.ledger, HashMap::<u32, Harm<'_>>::default());
-    for (failure, _) in choice.judged(&Blame { verdict: Some(Verdict::Flaky), ..Blame::default() }) {
+    for failure in choice.flakes() {
         let (harm, run) = (harms.entry(failure.case).or_default(), ledger.run(failure.run));
         harm.flakes.push(failure);
         // A blocked run has to be run again, whole.
@@ -84,7 +84,8 @@ pub(super) fn is_broken(ledger: &Ledger, history: &[Mark], verdicts: &Verdicts) 
 fn describe<'a>(choice: &Choice<'a>, verdicts: &Verdicts, case: u32, harm: &Harm<'a>) -> Flaky<'a> {
     let (ledger, history) = (choice.ledger, choice.history(case));
     // A trial is a run in which it passed or flaked. One that something else failed says nothing of its flakiness.
-    let (mut runs, mut trials, mut proven_flakes) = (Vec::new(), Vec::new(), 0);
+    let (mut runs, mut trials, mut proven_flakes) =
+        (Vec::with_capacity(history.len()), Vec::with_capacity(history.len()), 0);
     for tries in by_run(&history) {
         let flakes = || {
             tries

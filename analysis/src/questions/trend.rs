@@ -1,11 +1,11 @@
 //! Pass rate, flake rate and duration, by day or week.
 
 use chrono::{DateTime, Days, NaiveDate};
-use foldhash::HashMap;
-use testlake_proto::{Blame, By, Per, Trend, Verdict};
+use foldhash::{HashMap, HashMapExt};
+use testlake_proto::{By, Per, Trend};
 
 use crate::catalogue::Status;
-use crate::ledger::{DAY_MICROS, Tally};
+use crate::ledger::{DAY_MICROS, Failure, Tally};
 use crate::table::{ratio, row};
 use crate::{Choice, Origin, Table, Text};
 
@@ -72,15 +72,24 @@ pub(super) fn table<'a>(choice: &'a Choice<'a>, asked: &Trend) -> Table<'a> {
             }),
         }
     }
-    for (failure, _) in choice.judged(&Blame { verdict: Some(Verdict::Flaky), ..Blame::default() }) {
+    let mut count = |(failure, flakes): (&Failure, u64)| {
         // Its run is nearer at hand than its attempt.
-        tallies
-            .entry(key(&ledger.run(failure.run).origin, failure.attempt as usize, failure.started_at))
-            .or_default()
-            .1 += 1;
+        let key = key(&ledger.run(failure.run).origin, failure.attempt as usize, failure.started_at);
+        tallies.entry(key).or_default().1 += flakes;
+    };
+    // The flakes of one run and day are in one row, unless it goes by the test.
+    let (mut of_run, is_by_run) =
+        (vec![None::<(&Failure, i64, u64)>; ledger.runs.len()], matches!(by, By::Package | By::Project));
+    for failure in choice.flakes() {
+        let day = failure.started_at / DAY_MICROS;
+        match &mut of_run[failure.run as usize] {
+            Some((_, own_day, flakes)) if is_by_run && *own_day == day => *flakes += 1,
+            other => other.replace((failure, day, 1)).into_iter().for_each(|(first, _, flakes)| count((first, flakes))),
+        }
     }
+    of_run.into_iter().flatten().for_each(|(first, _, flakes)| count((first, flakes)));
 
-    let mut periods = HashMap::<_, (Tally, u64)>::default();
+    let mut periods = HashMap::<_, (Tally, u64)>::with_capacity(tallies.len());
     for ((project, share, day), (tally, flakes)) in tallies {
         let mut names: Vec<&str> = match share {
             Share::Package(package) => vec![&catalogue[package]],

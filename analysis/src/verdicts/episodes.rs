@@ -1,6 +1,6 @@
 //! Judging the failures of one test and variant by its own history, which is first collapsed to one result for each commit.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
 use super::{Judgement, Past, Rule, Verdicts, passing_run};
 use crate::Text;
@@ -116,7 +116,8 @@ fn collapse(
     verdicts: &mut Verdicts,
 ) -> Vec<Commit> {
     let (ledger, passed) = (past.ledger, past.passed_revisions(history));
-    let (mut commits, mut places) = (Vec::<Commit>::with_capacity(history.len()), HashMap::default());
+    let (mut commits, mut places) =
+        (Vec::<Commit>::with_capacity(history.len()), HashMap::with_capacity(history.len()));
     for tries in by_run(history) {
         let (number, run) = (tries[0].run, ledger.run(tries[0].run));
         let (passed_in, mut hard) = (passing_run(&passed, run.revision), Vec::new());

@@ -6,11 +6,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch, UInt32Array};
+use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 use testlake_proto::{FAILED, Timestamp};
 
 use crate::files::Draft;
+use crate::texts::Texts;
 use crate::{DataFile, Kind, LakeError, keys};
 
 /// Of rows that wait for their turn to be encoded. Today's get less, since a busy processor shares the memory.
@@ -42,13 +43,13 @@ impl<'a> Arrangement<'a> {
 
     pub(super) fn add(&mut self, rows: RecordBatch) -> Result<(), LakeError> {
         let (kind, mut numbers) = (self.inputs[0].kind, BTreeMap::<_, Vec<u32>>::new());
-        let statuses = (kind == Kind::Step).then(|| rows["status"].as_string::<i32>());
+        let statuses = (kind == Kind::Step).then(|| Texts::of(&rows["status"]));
         for stretch in keys::stretches(kind, &rows) {
-            let place = ["project", "package"].map(|column| rows[column].as_string::<i32>().value(stretch.rows.start));
+            let place = ["project", "package"].map(|column| Texts::of(&rows[column]).at(stretch.rows.start));
             let (failed, others): (Vec<u32>, Vec<u32>) = stretch
                 .rows
                 .map(|row| row as u32)
-                .partition(|row| statuses.is_some_and(|statuses| statuses.value(*row as usize) == FAILED));
+                .partition(|row| statuses.is_some_and(|statuses| statuses.at(*row as usize) == FAILED));
             for (is_failed, mut more) in
                 [(true, failed), (false, others)].into_iter().filter(|(_, more)| !more.is_empty())
             {
@@ -65,12 +66,13 @@ impl<'a> Arrangement<'a> {
                 take_record_batch(&rows, &UInt32Array::from(numbers))
             };
             let (rows, file) = (rows.map_err(LakeError::encoding)?, if self.splits_projects { place[0] } else { "" });
-            self.waiting_bytes += rows.get_array_memory_size();
             self.waiting
                 .entry(Shelf { file: file.into(), is_failed, place: place.map(String::from) })
                 .or_default()
                 .push(rows);
         }
+        // Its parts share its dictionaries.
+        self.waiting_bytes += rows.get_array_memory_size();
         let is_today = self.inputs[0].times().contains(&Timestamp::now().micros());
         if self.waiting_bytes > if is_today { MAX_WAITING_BYTES_TODAY } else { MAX_WAITING_BYTES } {
             self.encode()

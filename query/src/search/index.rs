@@ -12,6 +12,7 @@ use futures::TryStreamExt;
 use testlake_lake::{DataFile, FetchedGroup, Kind, OpenFile, RowGroup, Snapshot};
 use testlake_proto::{Needle, Problem, fold_into};
 
+use super::numbers::Numbers;
 use super::{ATTEMPT_TEXT, Indexing, STEP_TEXT};
 use crate::conditions::ATTEMPT_KEY;
 use crate::scan::{Keys, Rows, Sieve, decoded, each_group, entries, identity, key_hashes};
@@ -90,8 +91,8 @@ struct Summary {
 /// What is kept of a row group. That of a file which has left the lake is empty.
 #[derive(Default)]
 struct Entry {
-    /// What was taken out, with a space around each.
-    numbers: Vec<u8>,
+    /// What was taken out.
+    numbers: Numbers,
     /// For each row of attempts, or each attempt's neighbouring steps.
     keys: Vec<u64>,
     scripts: Vec<u32>,
@@ -142,7 +143,7 @@ impl Summary {
         let (stored, mut summary, mut numbers) =
             (Rows::Stored(fetched), Self::default(), HashSet::<Box<[u8]>>::default());
         let rows: RecordBatch = stored.read(&[texts, traits].concat(), None)?;
-        summary.entry.numbers.push(b' ');
+        let mut spaced = vec![b' '];
         let (mut folded, mut template, mut columns) = (String::new(), Vec::new(), Vec::new());
         for (place, column) in rows.columns().iter().enumerate() {
             let number = |text: Option<&str>| {
@@ -155,13 +156,14 @@ impl Summary {
                 for word in words(folded.as_bytes()) {
                     template.extend_from_slice(if is_number(word) { &[HOLE] } else { word });
                     if is_number(word) && !numbers.contains(word) && numbers.insert(word.into()) {
-                        summary.entry.numbers.extend(word.iter().chain(b" "));
+                        spaced.extend(word.iter().chain(b" "));
                     }
                 }
                 summary.templates.number(&template)
             };
             columns.push(decoded(column, &Vec::from_iter(entries(column).iter().map(number))));
         }
+        summary.entry.numbers = Numbers::new(spaced);
         let keys = if has_keys { key_hashes(&stored.read(&ATTEMPT_KEY, None)?) } else { Vec::new() };
         let mut script = Vec::new();
         for row in 0..rows.num_rows() {
@@ -295,10 +297,9 @@ impl Index {
             scripts.push(self.scripts.number(&script));
         }
         entry.scripts.iter_mut().for_each(|script| *script = scripts[*script as usize]);
-        entry.numbers.shrink_to_fit();
         entry.keys.shrink_to_fit();
         entry.scripts.shrink_to_fit();
-        self.listed_bytes += 12 * (shapes.len() + entry.keys.len()) + entry.numbers.len();
+        self.listed_bytes += 12 * (shapes.len() + entry.keys.len()) + entry.numbers.bytes();
         self.listed_bytes +=
             self.scripts.items[known_scripts..].iter().map(|script| 80 + 8 * script.len()).sum::<usize>();
         self.entries.push(entry);
@@ -318,8 +319,7 @@ impl Index {
             (needle.map_or_else(Vec::new, |needle| fits(needle.folded())), vec![0_u8; self.templates.bounds.len() - 1]);
         let place = |group: &RowGroup| Some(self.files.get(&identity(&group.file.file))?.1.start + group.number);
         let possible = |place: usize| {
-            let is_possible =
-                |fit: &Fit| fit.numbers.iter().all(|number| number.is_in_folded(&self.entries[place].numbers));
+            let is_possible = |fit: &Fit| fit.numbers.iter().all(|number| self.entries[place].numbers.hold(number));
             fits.iter().zip(1..).filter(|(fit, _)| is_possible(fit)).map(|(_, bit)| 1 << bit).sum::<u8>()
         };
         let places: Vec<Option<(usize, u8)>> =
@@ -345,16 +345,19 @@ impl Index {
                 self.traits.iter().map(|text| tests().all(|(_, test)| test.takes(&String::from_utf8_lossy(text)))),
             )
         }));
+        let tested = Vec::from_iter((texts.len()..).zip(takes).filter(|(_, takes)| takes.contains(&false)));
         let mut found = vec![(0, if has_many_fits { 0 } else { u8::MAX }); self.entries.len()];
         let mut shapes = vec![(false, false); self.shapes.items.len()];
         let may_match = needle.is_none() || matches.iter().any(|bits| *bits != 0) || !sieve.found_elsewhere.is_empty();
         for (number, shape) in self.shapes.items.iter().enumerate().take_while(|_| may_match) {
+            if tested.iter().any(|(column, takes)| !takes[shape[*column] as usize]) {
+                continue;
+            }
             let bits = searched
                 .iter()
                 .fold(u8::from(needle.is_none()), |bits, column| bits | matches[shape[*column] as usize]);
-            let has_traits = takes.iter().zip(&shape[texts.len()..]).all(|(takes, own)| takes[*own as usize]);
-            shapes[number] = (has_traits, has_traits && bits & 1 == 1);
-            for (group, count) in self.counts[number].iter().take_while(|_| has_traits && bits != 0) {
+            shapes[number] = (true, bits & 1 == 1);
+            for (group, count) in self.counts[number].iter().take_while(|_| bits != 0) {
                 let (certain, fits) = &mut found[*group as usize];
                 if bits & 1 == 1 { *certain += *count as usize } else { *fits |= bits }
             }

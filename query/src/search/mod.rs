@@ -3,6 +3,7 @@
 mod index;
 mod indexes;
 mod newest;
+mod numbers;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -20,10 +20,7 @@ use arrow::array::RecordBatch;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::ipc::writer::StreamWriter;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, plan_err};
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
@@ -103,7 +100,7 @@ impl Queries {
                 Window::of(paging, 0)?.cut(session.users_query(&query, &offload).await?, max_bytes).await
             };
             match &form {
-                Form::Json(paging) => serde_json::to_vec(&page(paging).await?).map_err(internal),
+                Form::Json(paging) => page::json(&page(paging).await?),
                 Form::Csv(paging) => {
                     let mut csv = Vec::new();
                     write_csv(&page(paging).await?, &mut csv).map_err(internal).map(|()| csv)
@@ -124,7 +121,6 @@ impl Queries {
 impl Session {
     async fn users_query(&self, query: &str, offload: &Offload) -> Result<SendableRecordBatchStream, Problem> {
         let planned = self.plan(checked(query)?).await?;
-        refuse_confusable(planned.logical_plan()).map_err(problem)?;
         #[cfg(feature = "ballista")]
         if let Some(rows) = cluster::if_heavy(&planned, offload).await? {
             return Ok(rows);
@@ -142,22 +138,6 @@ fn checked(query: &str) -> Result<&str, Problem> {
         return Err(ProblemKind::TooLarge.because(format!("the query has over {MAX_TOKENS} words and signs")));
     }
     Ok(query)
-}
-
-/// DataFusion 55 takes the column of an `ANY` or `ALL` subquery for the outer one of the same name, and answers wrongly.
-fn refuse_confusable(plan: &LogicalPlan) -> datafusion::common::Result<TreeNodeRecursion> {
-    plan.apply_with_subqueries(|node| {
-        let is_outer = |column: &Column| node.inputs().iter().any(|input| input.schema().has_column(column));
-        let is_confusable = |part: &Expr| {
-            Ok(matches!(part, Expr::SetComparison(any) if any.subquery.subquery.schema().columns().iter().any(is_outer)))
-        };
-        node.apply_expressions(|expression| {
-            if expression.exists(is_confusable)? {
-                return plan_err!("give the table of the ANY or ALL subquery an alias, since the outer query has its name");
-            }
-            Ok(TreeNodeRecursion::Continue)
-        })
-    })
 }
 
 /// With the text type that every Arrow client reads.
