@@ -93,8 +93,11 @@ impl<'a> Masker<'a> {
     }
 
     /// Masks any text, which stays valid if it is JSON.
+    #[inline]
     pub(crate) fn text(&mut self, text: &mut String) {
-        if let Some(masked) = self.masked(text, 0) {
+        if !text.is_empty()
+            && let Some(masked) = self.masked(text, 0)
+        {
             *text = masked;
         }
     }

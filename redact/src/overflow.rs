@@ -1,6 +1,6 @@
 //! Moves very long texts out of rows and into captures. It runs after masking, so no secret is cut in half.
 
-use testlake_proto::{Attempt, Capture};
+use testlake_proto::{Attempt, Capture, Step};
 
 /// The four texts of a result, or of a step, fit one Kafka message.
 const MAX_TEXT_BYTES: usize = 128 << 10;
@@ -24,7 +24,9 @@ pub(crate) fn move_long_texts(attempt: &mut Attempt) {
         keep_whole("stdout", None, &mut result.stdout);
         keep_whole("stderr", None, &mut result.stderr);
     }
-    for step in &mut attempt.steps {
+    let is_long =
+        |step: &&mut Step| step.label.len() + step.value.len() + step.url.len() + step.error.len() > MAX_TEXT_BYTES;
+    for step in attempt.steps.iter_mut().filter(is_long) {
         keep_whole("label", step.index, &mut step.label);
         keep_whole("value", step.index, &mut step.value);
         keep_whole("url", step.index, &mut step.url);

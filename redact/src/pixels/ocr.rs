@@ -49,7 +49,9 @@ pub(super) fn is_installed() -> bool {
 
 /// How many images this process reads at once.
 pub fn pool_size() -> usize {
-    thread::available_parallelism().map_or(1, usize::from)
+    // Asking reads several files.
+    static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
+    *CORES
 }
 
 pub(super) fn remembered(image: &[u8]) -> Option<Page> {
