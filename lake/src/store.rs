@@ -27,7 +27,7 @@ use crate::{LakeError, upkeep};
 pub struct Store {
     name: Arc<str>,
     objects: Arc<dyn ObjectStore>,
-    /// `LocalFileSystem` never syncs, so a folder is written to directly.
+    /// `LocalFileSystem` syncs nothing when a name is taken, so a folder is written to directly.
     folder: Option<PathBuf>,
     pub(crate) clock: Arc<dyn Clock>,
 }

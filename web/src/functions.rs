@@ -66,7 +66,7 @@ pub(crate) fn add_to(templates: &mut Environment<'static>) {
         .add_function("asset", |name: &str| Value::from_safe_string(files::asset(name).unwrap_or_default().into()));
     templates.add_function("now", || Timestamp::now().to_string());
     templates.add_function("only", |map: Value, names: Rest<String>| {
-        Value::from_iter(
+        Value::from_pairs(
             names.iter().filter_map(|name| Some((name.clone(), map.get_attr(name).ok().filter(Value::is_true)?))),
         )
     });
