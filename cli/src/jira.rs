@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use reqwest::header::CONTENT_TYPE;
-use reqwest::{Client, StatusCode, Url, redirect};
+use reqwest::{StatusCode, Url, redirect};
+use testlake_ingest::client_for;
 use testlake_proto::{Problem, ProblemKind, content_digest, given, with_causes};
 
 const UPLOAD_BYTES_PER_SECOND: usize = 256 << 10;
@@ -68,12 +69,15 @@ impl Issue {
         let head = format!(
             "--{boundary}\r\nContent-Disposition: form-data; name=\"file\"; filename=\"{name}\"\r\nContent-Type: application/octet-stream\r\n\r\n"
         );
-        let request =
-            (Client::builder().redirect(redirect::Policy::none()).timeout(timeout).build().map_err(unavailable)?)
-                .post(self.attachments)
-                .header("X-Atlassian-Token", "no-check")
-                .header(CONTENT_TYPE, format!("multipart/form-data; boundary={boundary}"))
-                .body([head.into_bytes(), content, format!("\r\n--{boundary}--\r\n").into_bytes()].concat());
+        let request = (client_for(&self.attachments)
+            .redirect(redirect::Policy::none())
+            .timeout(timeout)
+            .build()
+            .map_err(unavailable)?)
+        .post(self.attachments)
+        .header("X-Atlassian-Token", "no-check")
+        .header(CONTENT_TYPE, format!("multipart/form-data; boundary={boundary}"))
+        .body([head.into_bytes(), content, format!("\r\n--{boundary}--\r\n").into_bytes()].concat());
         let request = match self.user {
             Some(user) => request.basic_auth(user, Some(self.token)),
             None => request.bearer_auth(self.token),

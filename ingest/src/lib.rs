@@ -19,6 +19,6 @@ pub use gateway::{gateway_operations, gateway_routes};
 pub use import::{Importer, Limits};
 pub use labels::{Labels, Surroundings};
 pub use live::follow_live;
-pub use send::{Destination, GatewayClient, Publisher, Upload};
+pub use send::{Destination, GatewayClient, Publisher, Upload, client_for};
 pub use spool::Spool;
 pub use summary::Summary;

@@ -82,6 +82,11 @@ impl Lake {
 }
 
 impl OpenFile {
+    /// About what its columns take in memory, with text as dictionaries.
+    pub fn unpacked_bytes(&self) -> usize {
+        self.groups.iter().flat_map(|group| &group.footer.chunks).map(|chunk| chunk.unpacked_bytes).sum()
+    }
+
     pub fn groups(self: &Arc<Self>) -> impl Iterator<Item = RowGroup> {
         (0..self.groups.len()).map(|number| RowGroup { file: self.clone(), number })
     }

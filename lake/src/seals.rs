@@ -11,6 +11,7 @@ use arrow::datatypes::Int64Type;
 use crate::clock::DAY_MS;
 use crate::files::Draft;
 use crate::keys::{Key, Scope};
+use crate::texts::Texts;
 use crate::{Kind, LakeError};
 
 /// No revision passes this seal.
@@ -32,9 +33,8 @@ impl Seals {
 
     pub(crate) fn read(rows: &RecordBatch) -> Self {
         let mut seals = Self::default();
-        for (seal, revision) in rows["seal"].as_string::<i32>().iter().zip(rows["revision"].as_primitive::<Int64Type>())
-        {
-            let (scope, position) = seal.and_then(|seal| seal.split_once('/')).unwrap_or_default();
+        for (row, revision) in rows["revision"].as_primitive::<Int64Type>().iter().enumerate() {
+            let (scope, position) = Texts::of(&rows["seal"]).at(row).split_once('/').unwrap_or_default();
             if let (Ok(scope), Ok(position)) = (Scope::from_str_radix(scope, 16), Key::from_str_radix(position, 16)) {
                 seals.add(scope, position, revision.unwrap_or_default().unsigned_abs());
             }

@@ -39,7 +39,9 @@ impl Store {
         let Some(folder) = folder_of(location) else {
             let url = Url::parse(location).map_err(|cause| refused(&cause))?;
             let prefix = Path::from_url_path(url.path()).map_err(|cause| refused(&cause))?;
-            let bucket = bucket(&url, timeout).map_err(|cause| refused(&*cause))?;
+            // A store on plain HTTP must also open where the system has no certificates.
+            let bucket = bucket(&url, timeout, true).or_else(|_| bucket(&url, timeout, false));
+            let bucket = bucket.map_err(|cause| refused(&*cause))?;
             return Ok(Self::new(location, Arc::new(PrefixStore::new(bucket, prefix))));
         };
         if !folder.is_dir() {
@@ -210,23 +212,36 @@ fn folder_of(location: &str) -> Option<PathBuf> {
     }
 }
 
-fn bucket(url: &Url, timeout: Duration) -> Result<Arc<dyn ObjectStore>, Box<dyn Error>> {
+fn bucket(url: &Url, timeout: Duration, has_certificates: bool) -> Result<Arc<dyn ObjectStore>, Box<dyn Error>> {
     let backoff = BackoffConfig { max_backoff: timeout / 8, init_backoff: timeout / 300, base: 2.0 };
     let retry = RetryConfig { backoff, max_retries: 10, retry_timeout: timeout };
-    let (key, timeout) = (ClientConfigKey::Timeout, format!("{}ms", timeout.as_millis()));
+    let without = (!has_certificates).then(|| (ClientConfigKey::NoSystemCertificates, "true".to_owned()));
+    let settings = without.into_iter().chain([(ClientConfigKey::Timeout, format!("{}ms", timeout.as_millis()))]);
     let url = url.as_str();
     Ok(match url.split_once(':').unwrap_or_default().0 {
         "s3" => {
             let builder = AmazonS3Builder::from_env().with_url(url).with_retry(retry);
-            Arc::new(builder.with_config(AmazonS3ConfigKey::Client(key), timeout).build()?)
+            Arc::new(
+                settings
+                    .fold(builder, |all, (key, value)| all.with_config(AmazonS3ConfigKey::Client(key), value))
+                    .build()?,
+            )
         }
         "gs" => {
             let builder = GoogleCloudStorageBuilder::from_env().with_url(url).with_retry(retry);
-            Arc::new(builder.with_config(GoogleConfigKey::Client(key), timeout).build()?)
+            Arc::new(
+                settings
+                    .fold(builder, |all, (key, value)| all.with_config(GoogleConfigKey::Client(key), value))
+                    .build()?,
+            )
         }
         "az" => {
             let builder = MicrosoftAzureBuilder::from_env().with_url(url).with_retry(retry);
-            Arc::new(builder.with_config(AzureConfigKey::Client(key), timeout).build()?)
+            Arc::new(
+                settings
+                    .fold(builder, |all, (key, value)| all.with_config(AzureConfigKey::Client(key), value))
+                    .build()?,
+            )
         }
         _ => return Err("a lake is a folder, or an s3://, gs:// or az:// URL; a server's URL goes in --server".into()),
     })

@@ -120,6 +120,24 @@ fn a_service_that_is_down_is_no_success() {
 }
 
 #[test]
+fn plain_http_needs_no_certificates() {
+    let empty_bucket = mock_server(|head, _| {
+        if head.contains("list-type") { (200, "<ListBucketResult></ListBucketResult>") } else { (404, "") }
+    });
+    let desk = Desk::holding("r.xml", junit("s", &["a"])).with(&[
+        ("SSL_CERT_FILE", "/dev/null"),
+        ("SSL_CERT_DIR", "nowhere"),
+        ("AWS_ENDPOINT", &empty_bucket),
+        ("AWS_ALLOW_HTTP", "true"),
+        ("AWS_ACCESS_KEY_ID", "a"),
+        ("AWS_SECRET_ACCESS_KEY", "b"),
+    ]);
+    let server = desk.listen(&["serve", "--roles", "query"]);
+    assert_eq!(desk.list(&["runs", "--server", &server.url], "attempts"), ["1"]);
+    assert_eq!(desk.list(&["sql", "SELECT count(*) FROM runs", "--lake", "s3://bucket/lake"], ""), ["0"]);
+}
+
+#[test]
 fn the_limit_on_one_item_is_none_on_the_report() {
     let chatter = format!("{}\n", "-".repeat(1 << 20)).repeat(260);
     assert_eq!(Desk::holding("m.ndjson", cucumber() + &chatter).counts(), "1|2|4|0");

@@ -144,3 +144,20 @@ fn answers_are_the_same_with_fresh_files_late_data_compaction_and_a_purge() {
     compare(&desk, &server, &mut dice);
     assert_eq!(server.json("/v1/search?scope=steps&q=quokka77")["total"], 0);
 }
+
+#[test]
+fn sql_indexes_no_file_that_is_large_beside_its_memory() {
+    let run = |day: usize| {
+        let stdout = |test: usize| format!("{test} {}", "and so on ".repeat(if day <= 2 { 10_000 } else { 1 }));
+        let attempt = |test| json!({"test": {"name": format!("t{test}")}, "result": {"status": "passed", "stdout": stdout(test)}});
+        let run = json!({"id": format!("r{day}"), "started_at": format!("2026-05-0{day}T10:00:00Z")});
+        json!({"run": run, "attempts": Vec::from_iter((0..70).map(attempt))})
+    };
+    let desk = Desk::holding("runs.ndjson", lines((1..=5).map(run)));
+    let server = desk.listen(&["serve", "--roles", "query", "--sql-memory", "400MiB"]);
+    eventually("true", || {
+        let plan = ask(&server, "EXPLAIN SELECT 1 FROM attempts WHERE stdout LIKE '%wombat%'");
+        plan.concat().contains("rows=140,").to_string()
+    });
+    assert_eq!(ask(&server, "SELECT count(*) FROM attempts WHERE stdout LIKE '69 and%'"), ["5"]);
+}

@@ -142,7 +142,8 @@ impl Findings {
                 Ok(entry) => entry,
                 Err(error) => {
                     let name = name_of(error.path().unwrap_or(&place.root));
-                    self.failures.push(ReportError::from(io::Error::from(error)).in_file(&name));
+                    // Only a link that is followed gives another kind of error.
+                    self.failures.extend(error.into_io_error().map(|cause| ReportError::from(cause).in_file(&name)));
                     continue;
                 }
             };
@@ -238,9 +239,11 @@ fn report(format: Format, path: &Path, name: &str, place: &Place) -> Report {
     }
 }
 
+const MAX_OPEN_FOLDERS: usize = 10;
+
 /// Links are not followed: what one points to inside the folder is met anyway.
 pub(super) fn walk(root: &Path) -> impl Iterator<Item = Result<DirEntry, walkdir::Error>> {
-    WalkDir::new(root).sort_by_file_name().into_iter().filter_entry(|entry| {
+    WalkDir::new(root).max_open(MAX_OPEN_FOLDERS).sort_by_file_name().into_iter().filter_entry(|entry| {
         let is_foreign = || FOREIGN_FOLDERS.iter().any(|name| entry.file_name() == *name);
         let is_lake = || entry.path().join("evidence/_delta_log").is_dir();
         entry.depth() == 0 || !entry.file_type().is_dir() || !(is_foreign() || is_lake())

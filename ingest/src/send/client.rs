@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
-use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url};
+use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, StatusCode, Url};
 use serde_json::Value;
 use testlake_proto::{Problem, ProblemKind, with_causes};
 
@@ -29,7 +29,7 @@ impl GatewayClient {
             value.set_sensitive(true);
             headers.insert(AUTHORIZATION, value);
         }
-        let http = Client::builder().connect_timeout(timeout).default_headers(headers).build();
+        let http = client_for(&base).connect_timeout(timeout).default_headers(headers).build();
         Ok(Self { http: http.map_err(|cause| ProblemKind::Internal.because(with_causes(&cause)))?, base, timeout })
     }
 
@@ -104,4 +104,9 @@ impl GatewayClient {
     fn origin(&self) -> String {
         self.base.origin().ascii_serialization()
     }
+}
+
+/// Plain HTTP must also work where the system has no certificates, as in a slim CI image.
+pub fn client_for(url: &Url) -> ClientBuilder {
+    if url.scheme() == "http" { Client::builder().tls_certs_only([]) } else { Client::builder() }
 }

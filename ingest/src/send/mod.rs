@@ -12,7 +12,7 @@ use testlake_proto::{Problem, ProblemKind, Projects};
 use testlake_redact::{Redacted, Redactor};
 use tokio::runtime::Handle;
 
-pub use client::GatewayClient;
+pub use client::{GatewayClient, client_for};
 pub use kafka::Publisher;
 
 /// A larger capture travels by reference.

@@ -244,7 +244,20 @@ impl Index {
     ) -> Result<(), Problem> {
         self.prune(snapshot);
         let files = groups.chunk_by(|one, next| Arc::ptr_eq(&one.file, &next.file)).map(|groups| &groups[0].file);
-        let groups: Vec<RowGroup> = files.filter(|file| self.lacks(file)).flat_map(OpenFile::groups).collect();
+        // What is being read takes memory too, so files are read in rounds, and a very large one is left out.
+        let (room, mut round, mut bytes) = (indexing.max_bytes / 2, Vec::new(), 0);
+        for file in Vec::from_iter(files.filter(|file| self.lacks(file) && file.unpacked_bytes() <= room)) {
+            if bytes + file.unpacked_bytes() > room {
+                self.read(std::mem::take(&mut round), indexing).await?;
+                bytes = 0;
+            }
+            bytes += file.unpacked_bytes();
+            round.extend(file.groups());
+        }
+        self.read(round, indexing).await
+    }
+
+    async fn read(&mut self, groups: Vec<RowGroup>, indexing: Indexing) -> Result<(), Problem> {
         let summaries = each_group(groups, move |fetched| {
             Ok((fetched.group().clone(), Summary::of(fetched, indexing.serves_search)?))
         });

@@ -105,3 +105,13 @@ fn a_purge_must_say_what_and_spares_common_words() {
     }
     assert_eq!(desk.counts(), "1|1|2|3");
 }
+
+#[test]
+fn purged_runs_stay_out_after_compaction() {
+    let desk = Desk::holding("n.ndjson", lines([clean("1"), clean("2"), clean("3")]));
+    desk.ok(&["purge", "--run-id", "1"]);
+    desk.ok(&["purge", "--run-id", "2"]);
+    desk.ok(&["compact", "--grace", "0s"]);
+    desk.ok(&["ingest", "n.ndjson"]);
+    assert_eq!(desk.rows("SELECT run_id FROM attempts"), ["3"]);
+}

@@ -169,7 +169,8 @@ class Broker:
 def create_certificates(folder: Path) -> Path:
     """Writes a CA and, in broker.pem, a loopback key and certificate. Returns the CA's file."""
     request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2"]
-    run_checked([*request, "-subj", "/CN=test CA", "-keyout", "ca.key", "-out", "ca.pem"], folder)
+    authority = ["-subj", "/CN=test CA", "-addext", "keyUsage=critical,keyCertSign"]
+    run_checked([*request, *authority, "-keyout", "ca.key", "-out", "ca.pem"], folder)
     leaf = [
         *("-subj", "/CN=test broker", "-CA", "ca.pem", "-CAkey", "ca.key"),
         *("-addext", f"subjectAltName=IP:{LOOPBACK}", "-addext", "basicConstraints=CA:FALSE"),

@@ -72,6 +72,7 @@ pub(super) async fn if_heavy(
     let lease = async {
         reqwest::Client::builder()
             .no_proxy()
+            .tls_certs_only([])
             .build()?
             .put(format!("{}/leases/{job}", scheduler.trim_end_matches('/')))
             .send()
