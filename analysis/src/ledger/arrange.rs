@@ -257,7 +257,10 @@ impl Ledger {
     fn find_failures(&mut self, shift: &Shift, is_touched: &[bool], is_renamed: bool) {
         if let Some(verdicts) = self.verdicts.take() {
             self.kept_verdicts = Arc::unwrap_or_clone(verdicts);
+            self.touched_projects.clear();
         }
+        let touched = self.cases.iter().zip(is_touched).filter(|(_, is_touched)| **is_touched);
+        self.touched_projects.extend(touched.map(|(case, _)| self.catalogue[case.subject].project));
         for (failure, kept) in self.failures.iter().zip(&mut self.kept_verdicts) {
             kept.take_if(|_| is_touched.get(failure.case as usize) != Some(&false));
             kept.iter_mut().for_each(|kept| kept.witness = kept.witness.and_then(|run| shift.numbers[run as usize]));

@@ -117,6 +117,8 @@ pub struct Ledger {
     pub(crate) verdicts: OnceLock<Arc<Verdicts>>,
     /// Earlier ones, of the cases whose history is as it was.
     pub(crate) kept_verdicts: Verdicts,
+    /// Those in which a history has changed since then.
+    pub(crate) touched_projects: HashSet<Text>,
 }
 
 impl Tally {

@@ -15,8 +15,9 @@ fn part(seed: u64, ledger: &mut Ledger) -> Part {
     let run = dice.i64(0..60);
     let mut of_run = Rng::with_seed(run as u64);
     let branch = ["main", "master", "master", "change"][of_run.usize(..4)];
+    let project = if run % 4 == 3 { "bank" } else { "shop" };
     let texts =
-        ["shop", &format!("k{}", run % 2), &format!("r{run}"), &format!("s{seed}"), &format!("c{}", run / 3), branch];
+        [project, &format!("k{}", run % 2), &format!("r{run}"), &format!("s{seed}"), &format!("c{}", run / 3), branch];
     let [project, package, run_id, source, commit, branch] = texts.map(|text| names.text(text));
     let has_only_steps = dice.usize(..6) == 0;
     let source = if has_only_steps || dice.bool() { Default::default() } else { source };

@@ -166,16 +166,22 @@ impl<'a> Past<'a> {
     }
 
     fn judge(self, cases: Option<HashSet<u32>>) -> Arc<Verdicts> {
-        let is_asked = |failure: &&Failure| cases.as_ref().is_none_or(|cases| cases.contains(&failure.case));
+        // No verdict draws on another project, so those of one that is untouched all stand.
+        let may_differ =
+            |case| cases.is_some() || self.ledger.touched_projects.contains(&self.ledger.subject(case).project);
+        let may_differ = Vec::from_iter((0..self.ledger.cases.len() as u32).map(may_differ));
+        let open =
+            Vec::from_iter(self.failures().iter().enumerate().filter(|(_, failure)| may_differ[failure.case as usize]));
+        let is_asked = |failure: &Failure| cases.as_ref().is_none_or(|cases| cases.contains(&failure.case));
         let mut verdicts = vec![None; self.ledger.failures.len()];
-        outages::judge(self, self.failures().iter().filter(is_asked), &mut verdicts);
+        outages::judge(self, &open, is_asked, &mut verdicts);
         // A case is judged as before, unless its history has changed or an outage has come or gone in it.
         let kept = |number: usize| self.ledger.kept_verdicts[number].filter(|_| cases.is_none());
         let is_stale = |number: usize| {
             kept(number).is_none_or(|kept| (kept.verdict() == Verdict::Outage) != verdicts[number].is_some())
         };
         let mut is_due = vec![false; self.ledger.cases.len()];
-        for (number, failure) in self.failures().iter().enumerate().filter(|(_, failure)| is_asked(failure)) {
+        for (number, failure) in open.into_iter().filter(|(_, failure)| is_asked(failure)) {
             is_due[failure.case as usize] |= is_stale(number);
         }
         for (number, _) in self.failures().iter().enumerate().filter(|(_, failure)| !is_due[failure.case as usize]) {

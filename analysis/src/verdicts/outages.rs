@@ -32,14 +32,22 @@ enum Fate {
     Open,
 }
 
-/// Judges each symptom that one of `asked` has.
-pub(super) fn judge<'a>(past: Past<'a>, asked: impl Iterator<Item = &'a Failure>, verdicts: &mut Verdicts) {
+/// Judges each symptom that an asked failure has. `failures` are all of some projects, each with its number.
+pub(super) fn judge(
+    past: Past<'_>,
+    failures: &[(usize, &Failure)],
+    is_asked: impl Fn(&Failure) -> bool,
+    verdicts: &mut Verdicts,
+) {
     let key = |failure: &Failure| (past.ledger.run(failure.run).origin.project, failure.signature.symptom);
-    let mut by_symptom: HashMap<_, Vec<usize>> = asked.map(|failure| (key(failure), Vec::new())).collect();
-    for (number, failure) in past.failures().iter().enumerate() {
-        by_symptom.entry(key(failure)).and_modify(|numbers| numbers.push(number));
+    let mut by_symptom = HashMap::<_, (bool, Vec<usize>)>::default();
+    for (number, failure) in failures {
+        let (is_wanted, numbers) = by_symptom.entry(key(failure)).or_default();
+        *is_wanted = *is_wanted || is_asked(failure);
+        numbers.push(*number);
     }
-    for numbers in by_symptom.into_values().filter(|numbers| numbers.len() >= FEW_TESTS) {
+    for (_, numbers) in by_symptom.into_values().filter(|(is_wanted, numbers)| *is_wanted && numbers.len() >= FEW_TESTS)
+    {
         past.judge_symptom(&numbers, verdicts);
     }
 }
