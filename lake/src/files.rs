@@ -151,6 +151,12 @@ impl Draft {
         blocking(|| self.parquet.flush().map_err(LakeError::encoding))
     }
 
+    /// To be read again, and never stored.
+    pub(crate) fn into_file(self) -> Result<Fetched, LakeError> {
+        let content = blocking(|| self.parquet.into_inner()).map_err(LakeError::encoding)?.into();
+        Ok(Fetched { path: Path::default(), kind: self.kind, schema: self.kind.schema(), content })
+    }
+
     pub(crate) async fn write(self, store: &Store) -> Result<Add, LakeError> {
         let Self { kind, day, parquet, contents: Contents { rows, tags } } = self;
         let content = blocking(|| parquet.into_inner()).map_err(LakeError::encoding)?;

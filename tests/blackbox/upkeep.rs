@@ -55,6 +55,28 @@ fn compaction_changes_no_answer_and_a_resend_is_still_a_duplicate() {
 }
 
 #[test]
+fn a_day_that_is_too_large_to_hold_still_gets_one_row_group_for_each_project() {
+    use parquet::file::reader::{FileReader, SerializedFileReader};
+    let talkative = |number: usize| {
+        let mut run = run(&format!("r{number}"), ["a", "b"][number % 2], 0);
+        let stdout = |test: usize| format!("{number} {test} {}", "and so on ".repeat(10_000));
+        let attempt = |test| json!({"test": {"name": format!("t{test}")}, "result": {"status": "passed", "stdout": stdout(test)}});
+        run["attempts"] = (0..30).map(attempt).collect();
+        run
+    };
+    let desk = Desk::new();
+    for first in [0, 2, 4, 6] {
+        desk.write("r.ndjson", lines([first, first + 1].map(talkative))).ok(&["ingest", "r.ndjson"]);
+    }
+    let digests = "SELECT project, count(DISTINCT stdout), sum(length(stdout)) FROM attempts GROUP BY 1 ORDER BY 1";
+    let before = desk.rows(digests);
+    desk.ok(&["compact", "--grace", "0s"]);
+    assert_eq!(desk.rows(digests), before);
+    let groups = |file| SerializedFileReader::new(File::open(file).unwrap()).unwrap().num_row_groups();
+    assert_eq!(Vec::from_iter(files(&desk, "evidence/kind=attempt").into_iter().map(groups)), [1, 1]);
+}
+
+#[test]
 fn repeated_and_parallel_ingests_keep_the_lake_small_by_themselves() {
     let desk = Desk::new().with(&[("TESTLAKE_GRACE", "0s")]);
     std::thread::scope(|threads| {

@@ -3,13 +3,13 @@
 //! A file is merged only with enough smaller ones, so a row is rewritten a few times however small the commits are.
 //! Once its day is over, each file holds one project.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use futures::StreamExt;
 
-use super::arrangement::Arrangement;
+use super::arrangement::{Arrangement, have_several_projects};
 use super::{Effort, Tidied};
 use crate::change::Change;
 use crate::clock::{DAY_MS, MINUTE_MS, millis};
@@ -62,9 +62,8 @@ fn plan(snapshot: &Snapshot, now_ms: i64, effort: Effort) -> Vec<Merge> {
             Effort::Thorough => (2, u64::MAX),
         };
         inputs.sort_by_key(|file| weight(file));
-        // Rows that go to several files would otherwise be merged a second time.
-        let projects = BTreeSet::from_iter(inputs.iter().flat_map(|file| &file.tags).flat_map(|tags| &tags.projects));
-        let max_bytes = if splits_projects && projects.len() > 1 { 2 * MAX_BYTES } else { MAX_BYTES };
+        // Rows that go to several files would otherwise be stored a second time.
+        let max_bytes = if splits_projects && have_several_projects(&inputs) { 2 * MAX_BYTES } else { MAX_BYTES };
         let (mut total, mut count) = (0_u64, 0);
         for (smaller, weight) in inputs.iter().map(|file| weight(file)).enumerate().take(MAX_INPUTS) {
             if smaller > 0 && total + weight > max_bytes && count >= fewest.min(2) {
@@ -129,7 +128,7 @@ impl Lake {
         let (mut reads, mut arrangement) =
             (futures::stream::iter(reads).buffered(CONCURRENT_READS), Arrangement::new(inputs, *splits_projects));
         while let Some(fetched) = reads.next().await {
-            fetched?.coded().by_group()?.try_for_each(|rows| arrangement.add(rows?.0))?;
+            arrangement.add_file(fetched?)?;
         }
         change.write(self, arrangement.finish()?).await?;
         change.removes.extend(inputs.iter().cloned());

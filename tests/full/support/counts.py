@@ -63,7 +63,7 @@ def delta_table(lake: Lake) -> DeltaTable:
 def delta_counts(lake: Lake) -> Counts:
     """Counts stored rows with no code of ours, so a duplicate that a view hides still shows."""
     columns = ["kind", "project", "package", "run_id"]
-    rows = delta_table(lake).to_pyarrow_table(columns=columns).to_pylist()
+    rows = delta_table(lake).to_pyarrow_dataset().to_table(columns=columns).to_pylist()
     kinds = [row["kind"] for row in rows]
     # A run has a row for each batch that told something new about it.
     runs = {
