@@ -27,7 +27,7 @@ use crate::{cells, views};
 
 /// Past it, sorts and groupings spill to temporary files.
 const MEMORY_BYTES: usize = 4 << 30;
-const INDEX_BYTES: usize = 384 << 20;
+const INDEX_BYTES: usize = 640 << 20;
 const SPILL_BYTES: u64 = 16 << 30;
 /// Each set of projects that is asked about has a ledger and indexes of its own. These are let go once it is idle.
 const MAX_SCOPES: usize = 256;
