@@ -59,6 +59,8 @@ fn a_learned_value_is_masked_encoded_split_and_cut_short() {
     );
     says(&desk.everything(), &["b64 ~REDACTED-secret-", "url ~", "split ~", "cut ~"]);
     lacks(&on_disk(&desk), &["Pudd", "7731-t", "cGx1bS1Q"]);
+    // The log's times can hold these digits by chance.
+    lacks(&desk.everything(), &["7731"]);
 }
 
 #[test]
