@@ -54,7 +54,7 @@ const ZSTD_LEVEL: i32 = 5;
 /// Of decoded rows, which are not worth packing tightly.
 const SMALL_BYTES: u64 = 64 << 10;
 /// A question about one attempt reads one row group.
-const MAX_GROUP_ROWS: usize = 32 << 10;
+pub const MAX_GROUP_ROWS: usize = 32 << 10;
 const BATCH_ROWS: usize = 8192;
 
 pub(crate) fn path_of(add: &Add) -> Path {
@@ -115,7 +115,7 @@ impl Draft {
                 Compression::ZSTD(ZstdLevel::try_new(ZSTD_LEVEL).map_err(LakeError::encoding)?),
             );
         }
-        for column in PRUNED_BY.into_iter().chain(["started_at"]) {
+        for column in PRUNED_BY.into_iter().chain(["started_at", "duration_ms"]) {
             properties = properties.set_column_statistics_enabled(column.into(), EnabledStatistics::Chunk);
         }
         // Arrow's own copy of the schema would be a third of a small file.

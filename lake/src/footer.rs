@@ -31,6 +31,8 @@ pub(crate) struct GroupFooter {
     pub(crate) rows: usize,
     /// Of `started_at`, in microseconds.
     pub(crate) times: Range<i64>,
+    /// The least and the greatest `duration_ms`, if each row has one.
+    pub(crate) durations: Option<[f64; 2]>,
     /// For each column.
     pub(crate) chunks: Box<[Chunk]>,
     /// By [`PRUNED_BY`].
@@ -99,6 +101,10 @@ impl GroupFooter {
             Statistics::Int64(times) => Some(*times.min_opt()?..times.max_opt()?.saturating_add(1)),
             _ => None,
         };
+        let durations = || match statistics("duration_ms").filter(|known| known.null_count_opt() == Some(0))? {
+            Statistics::Double(durations) => Some([*durations.min_opt()?, *durations.max_opt()?]),
+            _ => None,
+        };
         let bounds = |column: &str| {
             let known = statistics(column)?;
             let (least, most) = (known.min_bytes_opt()?, known.max_bytes_opt()?);
@@ -114,6 +120,7 @@ impl GroupFooter {
         Some(Self {
             rows: group.num_rows() as usize,
             times: times().unwrap_or(i64::MIN..i64::MAX),
+            durations: durations(),
             chunks: group.columns().iter().map(chunk).collect::<Option<_>>()?,
             bounds: PRUNED_BY.map(bounds),
         })

@@ -106,6 +106,11 @@ impl RowGroup {
         self.entry().times.clone()
     }
 
+    /// The least and the greatest `duration_ms`, where the footer shows that each row has one.
+    pub fn durations(&self) -> Option<[f64; 2]> {
+        self.entry().footer.durations.filter(|_| self.entry().visible.is_none())
+    }
+
     fn bounds(&self, column: &str) -> Option<&Bounds> {
         self.entry().footer.bounds(column).filter(|_| self.entry().visible.is_none())
     }

@@ -43,6 +43,7 @@ mod writer;
 pub use commit::{Advance, Committer, Tally};
 pub use documents::Document;
 pub use error::LakeError;
+pub use files::MAX_GROUP_ROWS;
 pub use footer::PRUNED_BY;
 pub use groups::{FetchedGroup, OpenFile, RowGroup};
 pub use keys::run_tag;

@@ -133,9 +133,10 @@ impl Queries {
     }
 
     /// For a process that may take this much memory in all.
-    pub(crate) fn for_sql(lake: Lake, memory_bytes: usize) -> Result<Self, Problem> {
-        let indexing = Indexing { max_bytes: memory_bytes / 32, serves_search: false };
-        Self::with(lake, Projects::All, memory_bytes / 2, Columns::of_size(memory_bytes as u64 / 4), Some(indexing))
+    pub(crate) fn for_sql(lake: Lake, memory_bytes: usize, has_caches: bool) -> Result<Self, Problem> {
+        let indexing = has_caches.then_some(Indexing { max_bytes: memory_bytes / 32, serves_search: false });
+        let columns = if has_caches { Columns::of_size(memory_bytes / 2) } else { Columns::default() };
+        Self::with(lake, Projects::All, memory_bytes / 2, columns, indexing)
     }
 
     fn with(

@@ -1,18 +1,14 @@
-//! `GROUP BY` on text columns, inside the scan. Rows are grouped by their dictionary codes, so a text is hashed once
-//! for each row group and not once for each row. The aggregates, and the merging of partitions, stay DataFusion's.
+//! `GROUP BY` inside the scan. Rows are grouped by their codes, so a key is hashed once for each row group, or for each
+//! package, and not once for each row. The aggregates, and the merging of partitions, stay DataFusion's.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt16Array};
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt16Array};
 use arrow::compute::take;
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion::physical_plan::aggregates::order::GroupClustering;
@@ -20,23 +16,25 @@ use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use foldhash::HashMap;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
+use testlake_lake::RowGroup;
 
-use super::column::{Codes, Column as Stored};
-use super::scan::{Passed, Scan};
-use super::term::Term;
+use super::codes::Codes;
+use super::column::{Column, Entries};
+use super::reading::Passed;
+use super::term::{MAX_REMEMBERED, Term};
 
 /// With more groups, a partition hands on what it has. That bounds its memory.
 const MAX_GROUPS: usize = 1 << 16;
 /// Up to so many combinations of codes for each row go through a plain table.
 const MAX_TABLE_PER_ROW: usize = 4;
-
-#[derive(Debug)]
-pub(super) struct GroupInScan;
+/// Of a table that serves many row groups.
+const MAX_SHARED_TABLE: usize = 1 << 16;
+const UNKNOWN: u32 = u32::MAX;
 
 pub(super) struct Grouping {
     /// The keys, then each aggregate's state.
     pub(super) schema: SchemaRef,
-    keys: Vec<usize>,
+    keys: Vec<Term>,
     aggregates: Vec<Aggregate>,
 }
 
@@ -50,39 +48,17 @@ struct Aggregate {
 struct Groups {
     keys: Box<dyn GroupValues>,
     states: Vec<Box<dyn GroupsAccumulator>>,
-}
-
-impl PhysicalOptimizerRule for GroupInScan {
-    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
-        let fuse = |plan: Arc<dyn ExecutionPlan>| {
-            let fused = plan
-                .downcast_ref::<AggregateExec>()
-                .and_then(|aggregate| aggregate.input().downcast_ref::<Scan>()?.grouped(Grouping::of(aggregate)?));
-            Ok(fused.map_or(Transformed::no(plan), |scan| Transformed::yes(Arc::new(scan) as _)))
-        };
-        plan.transform_up(fuse).data()
-    }
-
-    fn name(&self) -> &str {
-        "GroupInScan"
-    }
-
-    fn schema_check(&self) -> bool {
-        true
-    }
+    /// By the addresses of shared entries, which it holds: the group of each combination of their codes.
+    tables: HashMap<Vec<usize>, (Vec<Entries>, Vec<u32>)>,
 }
 
 impl Grouping {
-    fn of(plan: &AggregateExec) -> Option<Self> {
+    pub(super) fn of(plan: &AggregateExec) -> Option<Self> {
         let (by, input) = (plan.group_expr(), plan.input().schema());
         let is_plain = *plan.mode() == AggregateMode::Partial
             && by.is_single()
             && !by.is_empty()
             && plan.limit_options().is_none();
-        let keys = by.expr().iter().map(|(key, _)| {
-            Some(key.downcast_ref::<Column>()?.index())
-                .filter(|key| *input.field(*key).data_type() == DataType::Utf8View)
-        });
         let aggregates = plan.aggr_expr().iter().zip(plan.filter_expr()).map(|(function, filter)| {
             (function.groups_accumulator_supported() && function.order_bys().is_empty()).then(|| Aggregate {
                 function: function.clone(),
@@ -92,9 +68,16 @@ impl Grouping {
         });
         is_plain.then_some(Self {
             schema: plan.schema(),
-            keys: keys.collect::<Option<_>>()?,
+            keys: by.expr().iter().map(|(key, _)| Term::new(key.clone(), &input)).collect(),
             aggregates: aggregates.collect::<Option<_>>()?,
         })
+    }
+
+    /// Whether the footer shows that it makes no difference which value of this column a row has.
+    pub(super) fn is_indifferent_to(&self, column: usize, group: &RowGroup) -> bool {
+        let of_aggregates = self.aggregates.iter().flat_map(|own| own.arguments.iter().chain(&own.filter));
+        let mut readers = self.keys.iter().chain(of_aggregates).filter(|term| term.columns.contains(&column));
+        readers.all(|term| term.settled(group).is_some())
     }
 
     pub(super) fn aggregate(
@@ -109,6 +92,7 @@ impl Grouping {
                 let mut groups = Groups {
                     keys: new_group_values(key_schema, &GroupClustering::None)?,
                     states: states.collect::<Result<_>>()?,
+                    tables: HashMap::default(),
                 };
                 while groups.keys.len() < MAX_GROUPS
                     && let Some(passed) = rows.try_next().await?
@@ -129,49 +113,77 @@ impl Grouping {
     }
 
     fn add(&self, Passed { columns, rows }: &Passed, groups: &mut Groups) -> Result<()> {
-        let keys = Vec::from_iter(self.keys.iter().filter_map(|key| match &columns[*key] {
-            Some(Stored::Text(codes, entries)) => Some((codes, entries)),
-            _ => None,
-        }));
-        let (combinations, possible) = combinations(&keys, *rows);
-        // For each combination: first a row that has it, and then its group.
-        let mut table = vec![usize::MAX; possible];
-        combinations.iter().enumerate().for_each(|(row, combination)| table[*combination as usize] = row);
-        let samples = Vec::from_iter(table.iter().copied().filter(|row| *row != usize::MAX));
-        let distinct = keys.iter().map(|(codes, entries)| {
-            take(entries, &UInt16Array::from_iter_values(samples.iter().map(|row| codes.at(*row))), None)
-        });
-        let mut of_sample = Vec::new();
-        groups.keys.intern(&distinct.collect::<Result<Vec<_>, _>>()?, &mut of_sample)?;
-        samples.iter().zip(of_sample).for_each(|(row, group)| table[combinations[*row] as usize] = group);
-        let numbers = Vec::from_iter(combinations.iter().map(|combination| table[*combination as usize]));
+        let keys: Vec<Column> = self.keys.iter().map(|key| key.of(columns, *rows, None)).collect::<Result<_>>()?;
+        let numbers = groups.of_rows(&keys, *rows)?;
         for (aggregate, state) in self.aggregates.iter().zip(&mut groups.states) {
-            let filter = aggregate.filter.as_ref().map(|filter| filter.of(columns, *rows, None)).transpose()?;
-            let filter = filter.as_ref().map(|filter| filter.as_boolean());
-            let arguments: Vec<ArrayRef> = aggregate
-                .arguments
-                .iter()
-                .map(|argument| argument.of(columns, *rows, filter))
-                .collect::<Result<_>>()?;
-            state.update_batch(&arguments, &numbers, filter, groups.keys.len())?;
+            let filter = aggregate.filter.as_ref().map(|filter| filter.holds(columns, *rows, None)).transpose()?;
+            let argument = |argument: &Term| Ok(argument.of(columns, *rows, filter.as_ref())?.values()?);
+            let arguments: Vec<ArrayRef> = aggregate.arguments.iter().map(argument).collect::<Result<_>>()?;
+            state.update_batch(&arguments, &numbers, filter.map(BooleanArray::from).as_ref(), groups.keys.len())?;
         }
         Ok(())
     }
 }
 
+impl Groups {
+    /// The number of each row's group.
+    fn of_rows(&mut self, keys: &[Column], rows: usize) -> Result<Vec<usize>> {
+        let coded =
+            keys.iter().map(|key| if let Column::Coded(codes, entries) = key { Some((codes, entries)) } else { None });
+        let mut numbers = Vec::new();
+        let Some(coded) = coded.collect::<Option<Vec<_>>>() else {
+            self.keys.intern(&keys.iter().map(Column::values).collect::<Result<Vec<_>, _>>()?, &mut numbers)?;
+            return Ok(numbers);
+        };
+        let entries = || coded.iter().map(|(_, entries)| *entries);
+        let is_shared = entries().all(|entries| entries.is_shared)
+            && entries().map(|entries| entries.values.len()).fold(1, usize::saturating_mul) <= MAX_SHARED_TABLE;
+        let (combinations, possible) = combinations(&coded, rows, is_shared);
+        if self.tables.len() >= MAX_REMEMBERED {
+            self.tables.clear();
+        }
+        let table = if is_shared {
+            let known = self.tables.entry(entries().map(Entries::address).collect());
+            &mut known.or_insert_with(|| (entries().cloned().collect(), vec![UNKNOWN; possible])).1
+        } else {
+            &mut vec![UNKNOWN; possible]
+        };
+        // A row of each new combination.
+        let mut samples = Vec::new();
+        for (row, combination) in combinations.iter().enumerate() {
+            if table[*combination as usize] == UNKNOWN {
+                table[*combination as usize] = 0;
+                samples.push(row);
+            }
+        }
+        if !samples.is_empty() {
+            let distinct = coded.iter().map(|(codes, entries)| {
+                take(&entries.values, &UInt16Array::from_iter_values(samples.iter().map(|row| codes.at(*row))), None)
+            });
+            self.keys.intern(&distinct.collect::<Result<Vec<_>, _>>()?, &mut numbers)?;
+            samples.iter().zip(numbers).for_each(|(row, group)| table[combinations[*row] as usize] = group as u32);
+        }
+        let table = table.as_slice();
+        Ok(combinations.iter().map(|combination| table[*combination as usize] as usize).collect())
+    }
+}
+
 /// For each row, the number of its combination of codes; and a number that all are below.
-fn combinations(keys: &[(&Codes, &ArrayRef)], rows: usize) -> (Vec<u32>, usize) {
-    let (mut numbers, mut possible) = (Vec::new(), 1);
-    for (codes, entries) in keys.iter().filter(|(_, entries)| entries.len() > 1) {
-        if possible * entries.len() > u32::MAX as usize {
+///
+/// Where `is_shared`, a combination has the same number in each row group with these entries.
+fn combinations(keys: &[(&Codes, &Entries)], rows: usize, is_shared: bool) -> (Vec<u32>, usize) {
+    let (mut numbers, mut possible) = (vec![0; rows], 1);
+    for (codes, entries) in keys.iter().filter(|(codes, _)| is_shared || !matches!(codes, Codes::Same(..))) {
+        let base = entries.values.len();
+        if possible * base > u32::MAX as usize {
             possible = renumber(&mut numbers);
         }
-        let earlier = std::mem::replace(&mut numbers, codes.map(u32::from));
-        numbers.iter_mut().zip(earlier).for_each(|(number, earlier)| *number += earlier * entries.len() as u32);
-        possible *= entries.len();
+        if base > 1 {
+            codes.append_to(&mut numbers, base as u32);
+            possible *= base;
+        }
     }
-    numbers.resize(rows, 0);
-    if possible > MAX_TABLE_PER_ROW * rows {
+    if !is_shared && possible > MAX_TABLE_PER_ROW * rows {
         possible = renumber(&mut numbers);
     }
     (numbers, possible)

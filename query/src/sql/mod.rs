@@ -3,15 +3,21 @@
 mod cache;
 #[cfg(feature = "ballista")]
 pub mod cluster;
+mod codes;
 mod column;
+mod dictionaries;
+mod extremes;
 mod flight;
+mod fusing;
 mod grouping;
 mod pruning;
+mod reading;
 mod routes;
 mod sandbox;
 mod scan;
 mod table;
 mod term;
+mod top;
 mod worker;
 
 use std::sync::Arc;
@@ -80,7 +86,7 @@ fn common_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
 pub(crate) fn local_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     let mut rules = common_rules();
     let before_repartitioning = rules.iter().position(|rule| rule.name() == "EnsureRequirements");
-    rules.insert(before_repartitioning.expect("DataFusion has this rule"), Arc::new(grouping::GroupInScan));
+    rules.insert(before_repartitioning.expect("DataFusion has this rule"), Arc::new(fusing::IntoScan));
     rules
 }
 

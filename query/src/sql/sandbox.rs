@@ -75,26 +75,23 @@ impl Sandbox {
         };
         let _turn = tokio::time::timeout(WAIT_FOR_A_TURN, self.turns.acquire()).await.map_err(busy)?;
         let (memory_bytes, result_bytes) = (sql_memory.as_u64() as usize, sql_result.as_u64() as usize);
-        let job = Job { query, form, projects: projects.clone(), memory_bytes, result_bytes, offload };
-        let mut worker = self.worker()?;
+        let mut job =
+            Job { query, form, projects: projects.clone(), memory_bytes, result_bytes, offload, is_alone: false };
+        let asking = async {
+            match self.ask(&job).await? {
+                Some(answer) => return Ok(Some(answer)),
+                // No query is refused for the memory that caches or earlier queries took.
+                None => job.is_alone = true,
+            }
+            self.ask(&job).await
+        };
         let late = |_| {
             ProblemKind::TooSlow
                 .because(format!("the query was stopped after {sql_timeout:?} (--sql-timeout); narrow it"))
         };
-        let Some(answer) = tokio::time::timeout(sql_timeout, worker.ask(&job)).await.map_err(late)? else {
-            let code = worker.process.wait().await.map_err(internal)?.code();
-            // One that was refused memory or stack ends by a signal.
-            return Err(match code {
-                Some(OUT_OF_MEMORY) | None => {
-                    ProblemKind::TooLarge.because(format!("the query needs over {sql_memory} of memory (--sql-memory)"))
-                }
-                Some(_) => ProblemKind::Unavailable.because("the process for SQL ended; the server's log says why"),
-            });
-        };
-        let mut idle = self.idle();
-        if idle.len() < IDLE_WORKERS && !worker::was_last(&answer) {
-            idle.push(worker);
-        }
+        let answer = tokio::time::timeout(sql_timeout, asking).await.map_err(late)??.ok_or_else(|| {
+            ProblemKind::TooLarge.because(format!("the query needs over {sql_memory} of memory (--sql-memory)"))
+        })?;
         if answer[0] & ANSWER != 0 {
             Ok(answer.slice(1..))
         } else {
@@ -102,12 +99,33 @@ impl Sandbox {
         }
     }
 
+    /// `None` if the process ran out of memory.
+    async fn ask(&self, job: &Job) -> Result<Option<Bytes>, Problem> {
+        let mut worker = self.worker(job)?;
+        let Some(answer) = worker.ask(job).await else {
+            // One that was refused memory or stack ends by a signal.
+            return match worker.process.wait().await.map_err(internal)?.code() {
+                Some(OUT_OF_MEMORY) | None => Ok(None),
+                Some(_) => {
+                    Err(ProblemKind::Unavailable.because("the process for SQL ended; the server's log says why"))
+                }
+            };
+        };
+        let mut idle = self.idle();
+        if idle.len() < IDLE_WORKERS && !worker::was_last(&answer) {
+            idle.push(worker);
+        }
+        Ok(Some(answer))
+    }
+
     fn idle(&self) -> MutexGuard<'_, Vec<Worker>> {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn worker(&self) -> Result<Worker, Problem> {
-        while let Some(mut worker) = self.idle().pop() {
+    fn worker(&self, job: &Job) -> Result<Worker, Problem> {
+        while !job.is_alone
+            && let Some(mut worker) = self.idle().pop()
+        {
             if matches!(worker.process.try_wait(), Ok(None)) {
                 return Ok(worker);
             }

@@ -3,12 +3,11 @@
 //! Its input is a list of what to read. Ballista shares out such a list among its tasks, and would not know how to
 //! share out a leaf of ours.
 
-use std::collections::HashMap;
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, StringArray, UInt64Array};
-use arrow::compute::{FilterBuilder, and};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringArray, UInt64Array};
 use arrow::datatypes::{SchemaRef, UInt64Type};
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -21,14 +20,18 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
+use foldhash::HashMap;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use testlake_lake::{DataFile, Kind, Lake, OpenFile, RowGroup};
 use testlake_proto::{Problem, Projects};
 
+use super::cache::Stretch;
 use super::column::Column;
 use super::grouping::Grouping;
+use super::reading::{Passed, Reading};
 use super::term::Term;
+use super::top::{Leaders, Top};
 use super::{Columns, table};
 use crate::engine::{Session, external, internal};
 use crate::scan::stretches;
@@ -41,7 +44,7 @@ const READ_AHEAD: usize = 4;
 pub(super) struct Subject {
     kind: String,
     projects: Projects,
-    projection: Vec<usize>,
+    pub(super) projection: Vec<usize>,
     /// Before the filters.
     pub(super) rows: usize,
 }
@@ -58,19 +61,14 @@ pub(super) struct Source {
 #[derive(Clone)]
 pub(super) struct Scan {
     pub(super) subject: Subject,
-    pub(super) filters: Vec<Term>,
+    pub(super) table: SchemaRef,
+    pub(super) filters: Arc<[Term]>,
     source: Arc<Source>,
     /// With it, the scan gives partial aggregates in place of rows.
-    grouping: Option<Arc<Grouping>>,
+    pub(super) grouping: Option<Arc<Grouping>>,
+    top: Option<Top>,
     list: Arc<dyn ExecutionPlan>,
     properties: Arc<PlanProperties>,
-    table_width: usize,
-}
-
-/// The rows of one row group that passed.
-pub(super) struct Passed {
-    pub(super) columns: Vec<Option<Column>>,
-    pub(super) rows: usize,
 }
 
 impl Subject {
@@ -94,8 +92,11 @@ impl Scan {
         filters: Vec<Arc<dyn PhysicalExpr>>,
         partitions: usize,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let (mut opened, mut tasks) = (HashMap::new(), Vec::new());
-        for stretch in stretches(&groups) {
+        let (mut opened, mut tasks) = (HashMap::default(), Vec::new());
+        let mut stretches = Vec::from_iter(stretches(&groups));
+        // A project's files have the same dictionaries, and the same groups.
+        stretches.sort_by_cached_key(|stretch| (stretch[0].only_text("project"), stretch[0].file.file.day));
+        for stretch in stretches {
             let entry = stretch[0].file.file.entry().map_err(|error| external(error.into()))?;
             opened.insert(entry.clone(), stretch[0].file.clone());
             tasks.push((entry, stretch[0].number as u64, stretch.len() as u64));
@@ -138,57 +139,29 @@ impl Scan {
             grouping: None,
             list,
             properties,
-            table_width: table.fields().len(),
+            top: None,
+            table,
         }))
     }
 
-    pub(super) fn grouped(&self, grouping: Grouping) -> Option<Self> {
+    pub(super) fn grouped(&self, grouping: Grouping) -> Option<Arc<dyn ExecutionPlan>> {
         let properties = properties(grouping.schema.clone(), &self.list);
-        self.grouping.is_none().then(|| Self { grouping: Some(grouping.into()), properties, ..self.clone() })
+        self.grouping
+            .is_none()
+            .then(|| Arc::new(Self { grouping: Some(grouping.into()), properties, ..self.clone() }) as _)
     }
 
-    async fn read(self: Arc<Self>, entry: String, first: usize, count: usize) -> Result<Vec<Passed>> {
-        // Nothing else here yields when all is in the cache.
-        tokio::task::coop::consume_budget().await;
-        let file = self.open(&entry).await.map_err(external)?;
-        let groups = Vec::from_iter((first..first + count).map(|number| RowGroup { file: file.clone(), number }));
-        let (mut stretch, mut passed) = (self.source.columns.stretch(groups), Vec::new());
-        'groups: for number in 0..count {
-            let (mut columns, rows) = (vec![None; self.table_width], stretch.groups[number].rows());
-            let mut chosen: Option<BooleanArray> = None;
-            for filter in &self.filters {
-                stretch.load(number, &filter.columns, &mut columns).await.map_err(external)?;
-                let passes = filter.of(&columns, rows, chosen.as_ref())?;
-                let passes = arrow::compute::cast(&passes, &arrow::datatypes::DataType::Boolean)?;
-                let passes = chosen
-                    .map_or_else(|| Ok(passes.as_boolean().clone()), |chosen| and(&chosen, passes.as_boolean()))?;
-                if passes.true_count() == 0 {
-                    continue 'groups;
-                }
-                chosen = Some(passes);
-            }
-            stretch.load(number, &self.subject.projection, &mut columns).await.map_err(external)?;
-            let chosen = chosen
-                .filter(|chosen| chosen.true_count() < rows)
-                .map(|chosen| FilterBuilder::new(&chosen).optimize().build());
-            let column = |place: &usize| match (&columns[*place], &chosen) {
-                (Some(column), Some(chosen)) => column.filter(chosen).map(Some),
-                (column, _) => Ok(column.clone()),
-            };
-            let columns = self.subject.projection.iter().map(column).collect::<Result<_, _>>()?;
-            passed.push(Passed { columns, rows: chosen.map_or(rows, |chosen| chosen.count()) });
-        }
-        Ok(passed)
+    pub(super) fn topped(&self, top: Top) -> Option<Arc<dyn ExecutionPlan>> {
+        self.grouping.is_none().then(|| Arc::new(Self { top: Some(top), ..self.clone() }) as _)
     }
 
-    async fn open(&self, entry: &str) -> Result<Arc<OpenFile>, Problem> {
-        match (self.source.opened.get(entry), &self.source.lake) {
-            (Some(file), _) => Ok(file.clone()),
-            (None, Some(lake)) => {
-                Ok(lake.open_file(DataFile::from_entry(entry)?.into(), &self.subject.projects).await?)
-            }
-            (None, None) => Err(internal("this process has no lake")),
-        }
+    pub(super) async fn open(&self, entry: &str, groups: Range<usize>) -> Result<Stretch, Problem> {
+        let file = match (self.source.opened.get(entry), &self.source.lake) {
+            (Some(file), _) => file.clone(),
+            (None, Some(lake)) => lake.open_file(DataFile::from_entry(entry)?.into(), &self.subject.projects).await?,
+            (None, None) => return Err(internal("this process has no lake")),
+        };
+        Ok(self.source.columns.stretch(groups.map(|number| RowGroup { file: file.clone(), number }).collect()))
     }
 }
 
@@ -202,7 +175,8 @@ impl DisplayAs for Scan {
     fn fmt_as(&self, _: DisplayFormatType, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let filters = Vec::from_iter(self.filters.iter().map(|filter| filter.expression.to_string())).join(", ");
         let Subject { kind, rows, .. } = &self.subject;
-        write!(out, "LakeScan: kind={kind}, rows={rows}, filters=[{filters}], grouped={}", self.grouping.is_some())
+        let (grouped, top) = (self.grouping.is_some(), self.top.is_some());
+        write!(out, "LakeScan: kind={kind}, rows={rows}, filters=[{filters}], grouped={grouped}, top={top}")
     }
 }
 
@@ -237,8 +211,8 @@ impl ExecutionPlan for Scan {
     }
 
     fn statistics_from_inputs(&self, _: &[Arc<Statistics>], asked: &StatisticsArgs) -> Result<Arc<Statistics>> {
-        let num_rows = match (self.filters.len(), &self.grouping, asked.partition()) {
-            (0, None, None) => Precision::Exact(self.subject.rows),
+        let num_rows = match (self.filters.len(), &self.grouping, self.top, asked.partition()) {
+            (0, None, None, None) => Precision::Exact(self.subject.rows),
             // As DataFusion guesses, a filter keeps a fifth.
             (filters, ..) => Precision::Inexact(self.subject.rows / 5_usize.pow(filters.min(3) as u32) + 1),
         };
@@ -246,18 +220,21 @@ impl ExecutionPlan for Scan {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (scan, schema) = (Arc::new(self.clone()), self.schema());
+        let reading = Arc::new(Reading { scan: self.clone(), leaders: self.top.map(Leaders::of) });
+        // Then the newest come first.
+        let (is_backwards, schema) = (self.top.is_some_and(|top| top.order.descending), self.schema());
         let reads = move |list: RecordBatch| {
             let number =
                 |column: usize, row: usize| list.column(column).as_primitive::<UInt64Type>().value(row) as usize;
-            let read = |row| {
-                Ok(scan.clone().read(
-                    list.column(0).as_string::<i32>().value(row).into(),
-                    number(1, row),
-                    number(2, row),
-                ))
-            };
-            stream::iter(Vec::from_iter((0..list.num_rows()).map(read)))
+            let mut tasks =
+                Vec::from_iter((0..list.num_rows()).map(|row| {
+                    (list.column(0).as_string::<i32>().value(row).to_owned(), number(1, row), number(2, row))
+                }));
+            if is_backwards {
+                tasks.reverse();
+            }
+            let reading = reading.clone();
+            stream::iter(tasks).map(move |(entry, first, count)| Ok(reading.clone().stretch(entry, first, count)))
         };
         let passed = self.list.execute(partition, context)?.map_ok(reads).try_flatten().try_buffered(READ_AHEAD);
         let passed = passed.map_ok(|passed| stream::iter(passed).map(Ok)).try_flatten().boxed();

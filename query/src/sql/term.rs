@@ -1,18 +1,26 @@
-//! An expression over a row group's columns. One that reads a single text column is worked out once for each distinct text.
+//! An expression over a row group's columns. One that reads a single coded column is worked out once for each entry.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, NullArray, RecordBatch, RecordBatchOptions};
 use arrow::buffer::BooleanBuffer;
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::Result;
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr::{PhysicalExpr, expressions};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
+use foldhash::HashMap;
+use testlake_lake::RowGroup;
 
-use super::column::Column;
+use super::codes::Codes;
+use super::column::{Column, Entries};
+use super::extremes::{extremes, is_monotonic};
 
-#[derive(Clone, Debug)]
+/// A scan goes project by project, so it works with few shared dictionaries at a time.
+pub(super) const MAX_REMEMBERED: usize = 64;
+
+#[derive(Debug)]
 pub(super) struct Term {
     pub(super) expression: Arc<dyn PhysicalExpr>,
     /// Those that it reads.
@@ -20,6 +28,11 @@ pub(super) struct Term {
     /// Any other column is of the type null, and costs nothing.
     schema: SchemaRef,
     is_volatile: bool,
+    is_monotonic: bool,
+    /// Shared entries by their address, each with what it gave for them.
+    remembered: Mutex<HashMap<usize, [Entries; 2]>>,
+    /// A number, such as the 1 of `count(*)`, for as many rows as a row group can have.
+    repeated: OnceLock<Option<ArrayRef>>,
 }
 
 /// From bytes of 0 and 1. One multiplication gathers eight of them in its top byte.
@@ -31,55 +44,126 @@ fn packed(flags: &[u8]) -> BooleanBuffer {
     BooleanBuffer::new(Vec::from_iter(whole.iter().chain([&last]).map(gather)).into(), 0, flags.len())
 }
 
+/// A null is not true.
+pub(super) fn truths(flags: &dyn Array) -> Result<BooleanBuffer> {
+    let Some(flags) = flags.as_boolean_opt() else { return truths(&cast(flags, &DataType::Boolean)?) };
+    Ok(flags.nulls().map_or_else(|| flags.values().clone(), |nulls| flags.values() & nulls.inner()))
+}
+
+fn rows_with(codes: &Codes, is_true: &BooleanBuffer, rows: usize) -> BooleanBuffer {
+    let (trues, first) =
+        (is_true.count_set_bits(), |flags: &BooleanBuffer| flags.set_indices().next().map(|code| code as u16));
+    match codes {
+        Codes::Same(code, _) if is_true.value((*code).into()) => BooleanBuffer::new_set(rows),
+        Codes::Same(..) => BooleanBuffer::new_unset(rows),
+        _ if trues == 0 => BooleanBuffer::new_unset(rows),
+        _ if trues == is_true.len() => BooleanBuffer::new_set(rows),
+        // A comparison has vector instructions, and a look-up has none.
+        _ if trues == 1
+            && let Some(only) = first(is_true) =>
+        {
+            packed(&codes.map(|code| u8::from(code == only)))
+        }
+        _ if trues + 1 == is_true.len()
+            && let Some(only) = first(&!is_true) =>
+        {
+            packed(&codes.map(|code| u8::from(code != only)))
+        }
+        _ => {
+            let is_true = Vec::from_iter(is_true);
+            packed(&codes.map(|code| u8::from(is_true[usize::from(code)])))
+        }
+    }
+}
+
 impl Term {
     pub(super) fn new(expression: Arc<dyn PhysicalExpr>, input: &Schema) -> Self {
         let columns = Vec::from_iter(collect_columns(&expression).iter().map(|column| column.index()));
         let field = |(place, field): (usize, &Arc<Field>)| {
             if columns.contains(&place) { field.clone() } else { Field::new(field.name(), DataType::Null, true).into() }
         };
-        let schema = Schema::new(Vec::from_iter(input.fields().iter().enumerate().map(field))).into();
-        Self { is_volatile: is_volatile(&expression), expression, columns, schema }
+        Self {
+            schema: Schema::new(Vec::from_iter(input.fields().iter().enumerate().map(field))).into(),
+            is_volatile: is_volatile(&expression),
+            is_monotonic: is_monotonic(&expression),
+            expression,
+            columns,
+            remembered: Mutex::default(),
+            repeated: OnceLock::new(),
+        }
+    }
+
+    /// What it gives for all rows, where the footer tells that: the same for the least value as for the greatest.
+    pub(super) fn settled(&self, group: &RowGroup) -> Option<ArrayRef> {
+        let only = self.columns.first().filter(|_| self.is_monotonic)?;
+        let ends = self.of_values(&extremes(group, self.schema.field(*only).name())?).ok()?;
+        Some(ends.slice(0, 1)).filter(|first| ends.logical_null_count() == 0 && *first == ends.slice(1, 1))
     }
 
     /// Only the `chosen` rows can make it fail, and the others' values mean nothing.
-    pub(super) fn of(
+    pub(super) fn of(&self, columns: &[Option<Column>], rows: usize, chosen: Option<&BooleanBuffer>) -> Result<Column> {
+        let column = |place: usize| columns[place].as_ref().expect("it was loaded");
+        if let Some(plain) = self.expression.downcast_ref::<expressions::Column>() {
+            return Ok(column(plain.index()).clone());
+        } else if let Some(repeated) = self.repeated().filter(|repeated| rows <= repeated.len()) {
+            return Ok(Column::Plain(repeated.slice(0, rows)));
+        } else if let [only] = self.columns[..]
+            && let Column::Coded(codes, entries) = column(only)
+            && (!self.is_volatile && (entries.is_shared || entries.values.len() < rows))
+            && let Ok(of_entries) = self.of_entries(entries)
+        {
+            return Ok(Column::Coded(codes.clone(), of_entries));
+        }
+        let batch = self.batch(rows, |place| Ok(column(place).values()?))?;
+        let values = match (self.expression.evaluate(&batch), chosen) {
+            (Err(_), Some(chosen)) => self.expression.evaluate_selection(&batch, &BooleanArray::from(chosen.clone())),
+            (values, _) => values,
+        };
+        Ok(Column::Plain(values?.into_array(rows)?))
+    }
+
+    /// Those of the `chosen` rows, or of all, for which it is true.
+    pub(super) fn holds(
         &self,
         columns: &[Option<Column>],
         rows: usize,
-        chosen: Option<&BooleanArray>,
-    ) -> Result<ArrayRef> {
-        let column = |place: usize| columns[place].as_ref().expect("it was loaded");
-        if let [only] = self.columns[..]
-            && let Column::Text(codes, entries) = column(only)
-            && (!self.is_volatile && entries.len() < rows)
-            && let Ok(of_entries) = self.of_entries(entries)
-        {
-            let Some(flags) = of_entries.as_boolean_opt().filter(|flags| flags.null_count() == 0) else {
-                return Ok(codes.take(&of_entries)?);
-            };
-            let is_true = Vec::from_iter(flags.values());
-            let passes = match flags.true_count() {
-                0 => BooleanBuffer::new_unset(rows),
-                all if all == flags.len() => BooleanBuffer::new_set(rows),
-                1 => {
-                    let only = is_true.iter().position(|is_true| *is_true).unwrap_or_default() as u16;
-                    packed(&codes.map(|code| u8::from(code == only)))
-                }
-                _ => packed(&codes.map(|code| u8::from(is_true[usize::from(code)]))),
-            };
-            return Ok(Arc::new(BooleanArray::from(passes)));
-        }
-        let batch = self.batch(rows, |place| Ok(column(place).values()?))?;
-        match (self.expression.evaluate(&batch), chosen) {
-            (Err(_), Some(chosen)) => self.expression.evaluate_selection(&batch, chosen),
-            (values, _) => values,
-        }?
-        .into_array(rows)
+        chosen: Option<&BooleanBuffer>,
+    ) -> Result<BooleanBuffer> {
+        let holds = match self.of(columns, rows, chosen)? {
+            Column::Coded(codes, entries) => rows_with(&codes, &truths(&entries.values)?, rows),
+            flags => truths(&flags.values()?)?,
+        };
+        Ok(chosen.map_or_else(|| holds.clone(), |chosen| chosen & &holds))
     }
 
-    fn of_entries(&self, entries: &ArrayRef) -> Result<ArrayRef> {
-        let batch = self.batch(entries.len(), |_| Ok(entries.clone()))?;
-        self.expression.evaluate(&batch)?.into_array(entries.len())
+    fn repeated(&self) -> Option<&ArrayRef> {
+        let repeat = || {
+            let value = self.expression.downcast_ref::<expressions::Literal>()?.value();
+            value.data_type().is_primitive().then(|| value.to_array_of_size(testlake_lake::MAX_GROUP_ROWS).ok())?
+        };
+        self.repeated.get_or_init(repeat).as_ref()
+    }
+
+    fn of_entries(&self, entries: &Entries) -> Result<Entries> {
+        if !entries.is_shared {
+            return self.of_values(&entries.values).map(Entries::own);
+        }
+        let remembered = || self.remembered.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some([_, known]) = remembered().get(&entries.address()) {
+            return Ok(known.clone());
+        }
+        let given = Entries { values: self.of_values(&entries.values)?, is_shared: true };
+        let mut remembered = remembered();
+        if remembered.len() >= MAX_REMEMBERED {
+            remembered.clear();
+        }
+        remembered.insert(entries.address(), [entries.clone(), given.clone()]);
+        Ok(given)
+    }
+
+    fn of_values(&self, values: &ArrayRef) -> Result<ArrayRef> {
+        let batch = self.batch(values.len(), |_| Ok(values.clone()))?;
+        self.expression.evaluate(&batch)?.into_array(values.len())
     }
 
     fn batch(&self, rows: usize, column: impl Fn(usize) -> Result<ArrayRef>) -> Result<RecordBatch> {

@@ -29,6 +29,8 @@ pub(super) struct Job {
     pub(super) memory_bytes: usize,
     pub(super) result_bytes: usize,
     pub(super) offload: Offload,
+    /// It is the only job of its process, which keeps no caches.
+    pub(super) is_alone: bool,
 }
 
 pub(super) fn frames() -> LengthDelimitedCodec {
@@ -55,7 +57,7 @@ pub async fn work_for_sandbox(lake: Result<Lake, Problem>) -> Result<(), Problem
     });
     let mut queries = None;
     while let Some(line) = jobs.recv().await {
-        let Job { query, form, projects, memory_bytes: limit, result_bytes, offload } =
+        let Job { query, form, projects, memory_bytes: limit, result_bytes, offload, is_alone } =
             serde_json::from_str(&line).map_err(internal)?;
         let (working, work) = mpsc::channel::<()>();
         std::thread::spawn(move || {
@@ -65,13 +67,12 @@ pub async fn work_for_sandbox(lake: Result<Lake, Problem>) -> Result<(), Problem
                 }
             }
         });
-        let outcome = match queries.get_or_insert_with(|| Queries::for_sql(lake.clone()?, limit)) {
+        let outcome = match queries.get_or_insert_with(|| Queries::for_sql(lake.clone()?, limit, !is_alone)) {
             Ok(queries) => queries.within(&projects).sql_as(query, form, result_bytes, offload).await,
             Err(problem) => Err(problem.clone()),
         };
         drop(working);
-        // The next query must not be refused for what this one has left behind.
-        let last = if lake.is_err() || memory_bytes() > limit / 2 { LAST } else { 0 };
+        let last = if lake.is_err() || is_alone || memory_bytes() > limit / 8 * 7 { LAST } else { 0 };
         let (flags, content) = match outcome {
             Ok(answer) => (ANSWER | last, answer),
             Err(problem) => (last, serde_json::to_vec(&problem).map_err(internal)?),
