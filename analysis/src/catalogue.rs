@@ -105,7 +105,7 @@ pub struct Attempt {
     pub retry: u32,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct FailedStep {
     pub attempt: crate::AttemptKey,
     pub index: i64,

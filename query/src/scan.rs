@@ -162,8 +162,17 @@ pub(crate) fn key_hashes(rows: &RecordBatch) -> Vec<u64> {
 
 /// The same for all tries of a test.
 pub(crate) fn place_hashes(rows: &RecordBatch) -> Vec<u64> {
+    hashes_of(rows, &ATTEMPT_KEY[..6])
+}
+
+/// The same for all attempts of a run's source. A key's hash is a sum, and this is one of its terms.
+pub(crate) fn source_hashes(rows: &RecordBatch) -> Vec<u64> {
+    hashes_of(rows, &ATTEMPT_KEY[..4])
+}
+
+fn hashes_of(rows: &RecordBatch, columns: &[&str]) -> Vec<u64> {
     let (mut hashes, mut common) = (vec![0_u64; rows.num_rows()], 0_u64);
-    for (name, seed) in ATTEMPT_KEY[..6].iter().zip(1..) {
+    for (name, seed) in columns.iter().zip(1..) {
         let hash = |text: Option<&str>| FixedState::with_seed(seed).hash_one(text.unwrap_or_default());
         match &Vec::from_iter(entries(&rows[*name]).iter().map(hash))[..] {
             [only] if rows[*name].null_count() == 0 => common = common.wrapping_add(*only),

@@ -27,7 +27,11 @@ fn lake() -> Desk {
     Desk::holding("runs.ndjson", (0..12).map(&mut run).collect::<Vec<_>>().join("\n"))
 }
 
-const QUERIES: [&str; 9] = [
+const QUERIES: [&str; 13] = [
+    "SELECT step_index, upper(type), test_name LIKE 't1%', count(*), avg(duration_ms) FROM steps WHERE status <> 'failed' GROUP BY 1, 2, 3",
+    "SELECT duration_ms, locator, count(*) FROM steps WHERE step_index > 0 GROUP BY 1, 2",
+    "SELECT CAST(started_at AS DATE), date_trunc('month', started_at), count(*) FROM steps GROUP BY 1, 2",
+    "SELECT package, test_name, sum(CASE WHEN status = 'passed' THEN 0 ELSE 1 END) FROM steps GROUP BY 1, 2",
     "SELECT project, locator, count(*), count(duration_ms), sum(duration_ms), max(label) FROM steps GROUP BY 1, 2",
     "SELECT test_name, label, value, run_id, count(*) FILTER (WHERE status = 'failed') FROM steps GROUP BY 1, 2, 3, 4",
     "SELECT type, sum(CAST(value AS INT)) FILTER (WHERE type = 'scroll'), count(DISTINCT label) FROM steps WHERE type = 'scroll' GROUP BY 1",
@@ -55,12 +59,79 @@ fn filters_and_groups_in_the_scan_give_what_datafusion_gives() {
     let fenced =
         |query: &str| query.replace("FROM steps", "FROM (SELECT * FROM steps ORDER BY label LIMIT 1000000) steps");
     says(&sorted(&format!("EXPLAIN {}", QUERIES[0])).concat(), &["grouped=true"]);
-    says(&sorted(&format!("EXPLAIN {}", fenced(QUERIES[2]))).concat(), &["filters=[], grouped=false"]);
+    says(&sorted(&format!("EXPLAIN {}", fenced(QUERIES[6]))).concat(), &["filters=[], grouped=false"]);
     for _ in ["fresh files", "merged files"] {
         for query in QUERIES {
             assert_eq!(sorted(query), sorted(&fenced(query)), "{query}");
         }
         desk.ok(&["compact", "--grace", "0s"]);
+    }
+}
+
+/// Tests come and go from day to day, and each run has times and durations of its own. One in five has a null.
+fn timed_lake() -> Desk {
+    let mut dice = fastrand::Rng::with_seed(4);
+    let run = |number: usize| {
+        let (day, longest) = (1 + number / 3, [3, 300, 90_000][dice.usize(..3)]);
+        let mut attempt = |test: usize| {
+            let (hour, status) = (dice.u32(..1 + 11 * (number as u32 % 3)), ["passed", "failed"][dice.usize(..2)]);
+            let duration_ms =
+                (!number.is_multiple_of(5) || !test.is_multiple_of(20)).then(|| f64::from(dice.u32(..longest)) / 2.0);
+            json!({"test": {"name": format!("t{test}")}, "started_at": format!("2026-03-0{day}T{hour:02}:00:00Z"),
+                "result": {"status": status, "duration_ms": duration_ms}})
+        };
+        let attempts = Vec::from_iter((20 * number..20 * number + 150).map(&mut attempt));
+        json!({"run": {"id": format!("r{number}"), "project": format!("p{}", number % 2)}, "attempts": attempts})
+    };
+    let desk = Desk::holding("runs.ndjson", lines((0..27).map(run)));
+    desk.ok(&["compact", "--grace", "0s"]);
+    desk
+}
+
+#[test]
+fn what_footers_and_limits_rule_out_changes_no_answer() {
+    let desk = timed_lake();
+    let server = desk.listen(&["serve", "--roles", "query"]);
+    let ask = |query: &str| {
+        let answer = server.post("/v1/sql?limit=0", json!({"query": query}).to_string()).send().unwrap();
+        cells(&answer.error_for_status().unwrap().json().unwrap(), "")
+    };
+    let mut queries = Vec::new();
+    for key in ["duration_ms", "started_at", "retry"] {
+        for order in ["", "DESC", "NULLS FIRST", "DESC NULLS LAST"] {
+            for (filter, limit) in [("true", "1"), ("status = 'failed'", "30 OFFSET 5")] {
+                queries.push(format!(
+                    "SELECT test_name AS name, {key} AS key, run_id FROM attempts WHERE {filter} \
+                     ORDER BY key {order}, name, run_id LIMIT {limit}"
+                ));
+            }
+        }
+    }
+    says(&ask(&format!("EXPLAIN {}", queries[0])).concat(), &["top=true"]);
+    for key in [
+        "CAST(started_at AS DATE)",
+        "CAST(started_at AS TIME)",
+        "CAST(started_at AT TIME ZONE '-05:00' AS DATE)",
+        "date_trunc('day', started_at)",
+        "date_trunc('hour', started_at)",
+        "date_bin(INTERVAL '7 hours', started_at)",
+        "started_at >= '2026-03-04T05:00:00Z'",
+        "duration_ms < 2",
+        "duration_ms <> 0.5",
+    ] {
+        for totals in ["count(*)", "max(started_at), sum(duration_ms)"] {
+            queries.push(format!("SELECT {key}, {totals} FROM attempts GROUP BY 1 ORDER BY 1"));
+        }
+        queries.push(format!("SELECT test_name, {key}, count(*) FROM attempts GROUP BY 1, 2 ORDER BY 1, 2"));
+    }
+    for filter in ["duration_ms <= 1", "duration_ms > 149", "duration_ms >= 0", "started_at < '2026-03-04T05:00:00Z'"] {
+        queries.push(format!("SELECT run_id, count(*) FROM attempts WHERE {filter} GROUP BY 1 ORDER BY 1"));
+    }
+    for query in queries {
+        let fenced = "FROM (SELECT * FROM attempts ORDER BY test_id LIMIT 1000000) attempts";
+        let expected = ask(&query.replace("FROM attempts", fenced));
+        assert!(!expected.is_empty(), "{query}");
+        assert_eq!(ask(&query), expected, "{query}");
     }
 }
 

@@ -18,7 +18,7 @@ use crate::{Attempt, AttemptKey, FailedStep, Id, Origin, Text};
 struct Shift {
     /// For each run then, its number now. `None` if it has changed or gone.
     numbers: Vec<Option<u32>>,
-    /// The runs before this one are as they were.
+    /// The runs before this one are as they were, and so are the places of their attempts.
     first: u32,
 }
 
@@ -51,7 +51,7 @@ impl Ledger {
         let mut start = changes.settled;
         for block in self.blocks.extract_if(.., |block| block.attempts.end > changes.settled) {
             start = start.min(block.attempts.start);
-            changes.runs.insert(self.catalogue[block.origin].run_key());
+            changes.runs.entry(self.catalogue[block.origin].run_key()).or_default();
         }
         let place = |attempt: &Attempt| (attempt.origin, attempt.started_at / DAY_MICROS);
         for attempts in self.attempts[start..].chunk_by(|one, next| place(one) == place(next)) {
@@ -65,14 +65,14 @@ impl Ledger {
                 block.tally.add(attempt, self.catalogue[attempt.outcome].status);
             }
             start += attempts.len();
-            changes.runs.insert(self.catalogue[origin].run_key());
+            changes.runs.entry(self.catalogue[origin].run_key()).or_default();
             self.blocks.push(block);
         }
     }
 
-    fn find_runs(&mut self, changed: &HashSet<RunKey>) -> Shift {
+    fn find_runs(&mut self, changed: &HashMap<RunKey, u64>) -> Shift {
         let (catalogue, mut fresh) = (&self.catalogue, HashMap::<_, Run>::default());
-        for block in self.blocks.iter().filter(|block| changed.contains(&catalogue[block.origin].run_key())) {
+        for block in self.blocks.iter().filter(|block| changed.contains_key(&catalogue[block.origin].run_key())) {
             let (origin, started_at) = (catalogue[block.origin], block.first_at);
             let new = Run { origin, started_at, last_started_at: 0, ended_at: 0, revision: 0, branch: None, cases: 0 };
             let run = fresh.entry(origin.run_key()).or_insert(new);
@@ -84,8 +84,8 @@ impl Ledger {
                 *known = std::cmp::max_by_key(*known, other, |text| &catalogue[*text]);
             }
         }
-        let is_unchanged = |run: &&Run| !changed.contains(&run.origin.run_key());
-        let mut runs: Vec<Run> = self.runs.iter().filter(is_unchanged).cloned().chain(fresh.into_values()).collect();
+        let is_unmoved = |run: &&Run| !changed.contains_key(&run.origin.run_key());
+        let mut runs: Vec<Run> = self.runs.iter().filter(is_unmoved).cloned().chain(fresh.into_values()).collect();
         let name = |run: &Run| run.origin.run_key().map(|text| &catalogue[text]);
         runs.sort_by(|one, other| one.started_at.cmp(&other.started_at).then_with(|| name(one).cmp(&name(other))));
 
@@ -110,12 +110,15 @@ impl Ledger {
         self.last_started_at = runs.iter().map(|run| run.last_started_at).max().unwrap_or_default();
 
         let number_now = |run: &Run| {
-            let number = *numbers.get(&run.origin.run_key()).filter(|_| is_unchanged(&run))?;
+            let key = run.origin.run_key();
+            let number = *numbers.get(&key).filter(|_| changed.get(&key).is_none_or(|change| *change == 0))?;
             (runs[number as usize].branch == run.branch).then_some(number)
         };
         let numbers: Vec<Option<u32>> = self.runs.iter().map(number_now).collect();
+        let stays = |(then, run): &(usize, &Run)| numbers[*then] == Some(*then as u32) && is_unmoved(run);
+        let first = self.runs.iter().enumerate().take_while(stays).count() as u32;
         self.runs = runs;
-        Shift { first: numbers.iter().zip(0..).take_while(|(now, then)| **now == Some(*then)).count() as u32, numbers }
+        Shift { first, numbers }
     }
 
     /// Returns whether the cases that there were still have their numbers and their subjects.

@@ -1,8 +1,10 @@
 //! Adding attempts to a ledger and taking them out, a file's worth at a time.
 
+use std::hash::{BuildHasher, Hash};
 use std::ops::Range;
 
-use foldhash::HashSet;
+use foldhash::HashMap;
+use foldhash::quality::FixedState;
 
 use super::Ledger;
 use crate::{Annotations, Attempt, Cataloguer, FailedStep, Id, Origin, Text};
@@ -31,9 +33,26 @@ pub(super) type RunKey = [Text; 3];
 pub(super) struct Changes {
     /// So many attempts are where they were.
     pub(super) settled: usize,
-    pub(super) runs: HashSet<RunKey>,
+    /// For each run whose rows came, went or moved: the hashes of those that came, less those that went. After a
+    /// compaction that is 0, and the run's verdicts stand.
+    pub(super) runs: HashMap<RunKey, u64>,
     /// A subject got its first attempt or lost its last, or the aliases may have changed.
     pub(super) of_cases: bool,
+}
+
+impl Changes {
+    /// `change` is 1 for rows that come, and -1 for those that go.
+    fn note(&mut self, run: RunKey, rows: impl Iterator<Item = impl Hash>, change: isize) {
+        let hashes = rows.map(|row| FixedState::default().hash_one(row).wrapping_mul(change as u64));
+        let sum = self.runs.entry(run).or_default();
+        *sum = hashes.fold(*sum, u64::wrapping_add);
+    }
+
+    fn note_steps(&mut self, steps: &[FailedStep], change: isize) {
+        for steps in steps.chunk_by(|one, next| one.run_key() == next.run_key()) {
+            self.note(steps[0].run_key(), steps.iter(), change);
+        }
+    }
 }
 
 impl Origin {
@@ -68,7 +87,7 @@ impl Ledger {
     }
 
     pub fn add(&mut self, Part { attempts, failed_steps, environments }: Part) {
-        self.changes().runs.extend(failed_steps.iter().map(FailedStep::run_key));
+        self.changes().note_steps(&failed_steps, 1);
         self.parts.push(Held { attempts: attempts.len(), failed_steps, environments });
         self.attempts.extend(&attempts);
         self.recount(self.attempts.len() - attempts.len()..self.attempts.len(), 1);
@@ -88,7 +107,7 @@ impl Ledger {
                 self.parts.push(part);
             } else {
                 let changes = self.changes();
-                changes.runs.extend(part.failed_steps.iter().map(FailedStep::run_key));
+                changes.note_steps(&part.failed_steps, -1);
                 changes.settled = changes.settled.min(if attempts.is_empty() { usize::MAX } else { kept });
                 self.recount(attempts, -1);
             }
@@ -101,13 +120,19 @@ impl Ledger {
     }
 
     fn recount(&mut self, attempts: Range<usize>, change: isize) {
+        let mut changes = std::mem::take(self.changes());
+        for attempts in self.attempts[attempts.clone()].chunk_by(|one, next| one.origin == next.origin) {
+            let whole = |&Attempt { started_at, duration_ms, origin, subject, outcome, retry }| {
+                (started_at, duration_ms.to_bits(), origin, subject, outcome, retry)
+            };
+            changes.note(self.catalogue[attempts[0].origin].run_key(), attempts.iter().map(whole), change);
+        }
         self.attempts_of_subject.resize(self.catalogue.subjects.len(), 0);
-        let mut has_crossed_zero = false;
         for attempt in &self.attempts[attempts] {
             let count = &mut self.attempts_of_subject[attempt.subject.index()];
             let before = std::mem::replace(count, count.saturating_add_signed(change));
-            has_crossed_zero |= before == 0 || *count == 0;
+            changes.of_cases |= before == 0 || *count == 0;
         }
-        self.changes().of_cases |= has_crossed_zero;
+        self.changes = Some(changes);
     }
 }

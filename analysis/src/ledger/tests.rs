@@ -110,7 +110,14 @@ fn changes_in_any_order_give_the_answers_of_a_new_ledger() {
             if dice.usize(..4) == 0 {
                 let stays: Vec<bool> = parts.iter().map(|_| dice.usize(..12) > 0).collect();
                 ledger.retain(&stays);
-                parts = parts.into_iter().zip(stays).filter_map(|(part, stays)| stays.then_some(part)).collect();
+                let (kept, gone): (Vec<_>, Vec<_>) = parts.into_iter().zip(stays).partition(|(_, stays)| *stays);
+                parts = kept.into_iter().map(|(part, _)| part).collect();
+                // As after a compaction, some come back in another place.
+                for (seed, _) in gone.into_iter().rev().filter(|_| dice.bool()) {
+                    parts.push(seed);
+                    let part = part(seed, &mut ledger);
+                    ledger.add(part);
+                }
             }
             if dice.usize(..20) == 0 {
                 let mut annotations = Annotations { project: "shop".into(), ..Annotations::default() };

@@ -1,5 +1,7 @@
 //! Judging the failures of one test and variant by its own history, which is first collapsed to one result for each commit.
 
+use std::cell::LazyCell;
+
 use foldhash::{HashMap, HashMapExt};
 
 use super::{Judgement, Past, Rule, Verdicts, passing_run};
@@ -66,8 +68,13 @@ impl Episode {
 /// Those that are judged already are outages.
 pub(super) fn judge(past: Past<'_>, case: u32, verdicts: &mut Verdicts) {
     let (ledger, history) = (past.ledger, past.history(case));
-    let mut proofs = HashMap::default();
-    let commits = collapse(past, &history, &mut proofs, verdicts);
+    let passed = LazyCell::new(|| past.passed_revisions(&history));
+    let passed_in = |run: u32| passing_run(&passed, ledger.run(run).revision);
+    let proofs = prove(ledger, &history, passed_in, verdicts);
+    if unjudged(&history, verdicts).next().is_none() {
+        return;
+    }
+    let commits = collapse(ledger, &history, passed_in, verdicts);
     let mut episodes = episodes(ledger, &commits);
     let passes = commits.iter().filter(|commit| commit.passed_in.is_some()).count();
     let default_commits = commits.iter().filter(|commit| ledger.run(commit.run).branch.is_none()).count();
@@ -108,38 +115,51 @@ pub(super) fn judge(past: Past<'_>, case: u32, verdicts: &mut Verdicts) {
     }
 }
 
-/// Judges the failures that a pass on the same code proves flaky, and notes for each such signature a run that had it.
-fn collapse(
-    past: Past<'_>,
+fn unjudged<'a>(marks: &'a [Mark], verdicts: &'a Verdicts) -> impl Iterator<Item = usize> + 'a {
+    marks.iter().filter_map(|mark| mark.failure()).filter(|failure| verdicts[*failure].is_none())
+}
+
+/// Judges the failures that a pass on the same code proves flaky. Returns, for each such signature, a run that had it.
+fn prove(
+    ledger: &Ledger,
     history: &[Mark],
-    proofs: &mut HashMap<Signature, u32>,
+    passed_in: impl Fn(u32) -> Option<u32>,
     verdicts: &mut Verdicts,
+) -> HashMap<Signature, u32> {
+    let mut proofs = HashMap::default();
+    for (position, mark) in history.iter().enumerate() {
+        let Some(failure) = mark.failure().filter(|failure| verdicts[*failure].is_none()) else { continue };
+        let is_retry = |later: &&Mark| later.run == mark.run && ledger.is_same_source(**later, *mark);
+        let proof = if history[position + 1..].iter().take_while(is_retry).any(|later| later.is_pass()) {
+            Some((Rule::PassedOnRetry, mark.run))
+        } else {
+            passed_in(mark.run).map(|run| (Rule::PassedOnCommit, run))
+        };
+        if let Some((rule, witness)) = proof {
+            verdicts[failure] = Some(Judgement { rule, witness: Some(witness), count: 1 });
+            proofs.insert(ledger.failures[failure].signature, mark.run);
+        }
+    }
+    proofs
+}
+
+/// Without the failures that are judged already.
+fn collapse(
+    ledger: &Ledger,
+    history: &[Mark],
+    passed_in: impl Fn(u32) -> Option<u32>,
+    verdicts: &Verdicts,
 ) -> Vec<Commit> {
-    let (ledger, passed) = (past.ledger, past.passed_revisions(history));
     let (mut commits, mut places) =
         (Vec::<Commit>::with_capacity(history.len()), HashMap::with_capacity(history.len()));
     for tries in by_run(history) {
         let (number, run) = (tries[0].run, ledger.run(tries[0].run));
-        let (passed_in, mut hard) = (passing_run(&passed, run.revision), Vec::new());
-        for (position, mark) in tries.iter().enumerate() {
-            let Some(failure) = mark.failure().filter(|failure| verdicts[*failure].is_none()) else { continue };
-            let mut retries = tries[position + 1..].iter().take_while(|later| ledger.is_same_source(**later, *mark));
-            let proof = if retries.any(|later| later.is_pass()) {
-                Some((Rule::PassedOnRetry, number))
-            } else {
-                passed_in.map(|run| (Rule::PassedOnCommit, run))
-            };
-            let Some((rule, witness)) = proof else {
-                hard.push(failure);
-                continue;
-            };
-            verdicts[failure] = Some(Judgement { rule, witness: Some(witness), count: 1 });
-            proofs.insert(ledger.failures[failure].signature, number);
-        }
-        if !hard.is_empty() || tries.iter().any(|mark| mark.is_pass()) {
+        if tries.iter().any(|mark| mark.is_pass()) || unjudged(tries, verdicts).next().is_some() {
             let place = *places.entry((run.branch, run.revision)).or_insert(commits.len());
-            commits.extend((place == commits.len()).then_some(Commit { run: number, passed_in, failures: Vec::new() }));
-            commits[place].failures.append(&mut hard);
+            if place == commits.len() {
+                commits.push(Commit { run: number, passed_in: passed_in(number), failures: Vec::new() });
+            }
+            commits[place].failures.extend(unjudged(tries, verdicts));
         }
     }
     commits
@@ -153,7 +173,14 @@ fn episodes(ledger: &Ledger, commits: &[Commit]) -> HashMap<Signature, Vec<Episo
         let (branch, start) = (ledger.run(commit.run).branch, ledger.run(commit.run).started_at);
         if commit.passed_in.is_some() {
             last_pass = commit.passed_in;
-            under_way.remove(&branch).into_iter().flatten().for_each(|(_, episode)| episodes[episode].end = start);
+            if !under_way.is_empty()
+                && let Some(ended) = under_way.remove(&branch)
+            {
+                ended.into_values().for_each(|episode| episodes[episode].end = start);
+            }
+        }
+        if commit.failures.is_empty() {
+            continue;
         }
         let mut by_signature = HashMap::<Signature, Vec<usize>>::default();
         commit

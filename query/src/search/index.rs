@@ -13,9 +13,10 @@ use testlake_lake::{DataFile, FetchedGroup, Kind, OpenFile, RowGroup, Snapshot};
 use testlake_proto::{Needle, Problem, fold_into};
 
 use super::numbers::Numbers;
+use super::postings::Postings;
 use super::{ATTEMPT_TEXT, Indexing, STEP_TEXT};
 use crate::conditions::ATTEMPT_KEY;
-use crate::scan::{Keys, Rows, Sieve, decoded, each_group, entries, identity, key_hashes};
+use crate::scan::{Keys, Rows, Sieve, decoded, each_group, entries, identity, key_hashes, source_hashes};
 
 /// Stands for a number. No UTF-8 has this byte.
 const HOLE: u8 = 0xff;
@@ -85,6 +86,7 @@ struct Summary {
     /// For each shape.
     counts: Vec<u32>,
     scripts: Numbered<Vec<u32>>,
+    roles: Vec<Role>,
     entry: Entry,
 }
 
@@ -94,8 +96,17 @@ struct Entry {
     /// What was taken out.
     numbers: Numbers,
     /// For each row of attempts, or each attempt's neighbouring steps.
-    keys: Vec<u64>,
-    scripts: Vec<u32>,
+    roles: Vec<u32>,
+    /// The rest of their keys: a source's hash, and how many neighbours have it.
+    sources: Vec<(u64, usize)>,
+}
+
+/// What an attempt has in common with those of other runs.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Role {
+    /// The hash of its key, less that of its source.
+    test: u64,
+    script: u32,
 }
 
 #[derive(Default)]
@@ -103,10 +114,11 @@ pub(crate) struct Index {
     templates: Texts,
     traits: Texts,
     shapes: Numbered<Shape>,
-    /// For each shape: a row group, and how many of its rows have it.
-    counts: Vec<Vec<(u32, u32)>>,
+    /// For each shape.
+    postings: Vec<Postings>,
     /// Each is a set of shapes.
     scripts: Numbered<Vec<u32>>,
+    roles: Numbered<Role>,
     entries: Vec<Entry>,
     /// Each file, and the place of its first row group.
     files: HashMap<usize, (Arc<DataFile>, std::ops::Range<usize>)>,
@@ -164,7 +176,8 @@ impl Summary {
             columns.push(decoded(column, &Vec::from_iter(entries(column).iter().map(number))));
         }
         summary.entry.numbers = Numbers::new(spaced);
-        let keys = if has_keys { key_hashes(&stored.read(&ATTEMPT_KEY, None)?) } else { Vec::new() };
+        let keyed = has_keys.then(|| stored.read(&ATTEMPT_KEY, None)).transpose()?;
+        let (keys, sources) = keyed.map(|rows| (key_hashes(&rows), source_hashes(&rows))).unwrap_or_default();
         let mut script = Vec::new();
         for row in 0..rows.num_rows() {
             let shape = summary
@@ -177,8 +190,13 @@ impl Summary {
             if kind == Kind::Attempt || keys.get(row + 1) != Some(key) {
                 script.sort_unstable();
                 script.dedup();
-                summary.entry.keys.push(*key);
-                summary.entry.scripts.push(summary.scripts.number(&script));
+                summary
+                    .roles
+                    .push(Role { test: key.wrapping_sub(sources[row]), script: summary.scripts.number(&script) });
+                match summary.entry.sources.last_mut() {
+                    Some((source, attempts)) if *source == sources[row] => *attempts += 1,
+                    _ => summary.entry.sources.push((sources[row], 1)),
+                }
                 script.clear();
             }
         }
@@ -228,6 +246,7 @@ impl Index {
         2 * self.templates.letters.len()
             + 48 * self.templates.bounds.len()
             + 160 * self.shapes.items.len()
+            + 64 * self.roles.items.len()
             + self.listed_bytes
     }
 
@@ -299,8 +318,8 @@ impl Index {
                 |column| if column < searched_columns { &templates } else { &traits }[own[column] as usize],
             );
             let number = self.shapes.number(&shape);
-            self.counts.resize_with(self.shapes.items.len(), Vec::new);
-            self.counts[number as usize].push((self.entries.len() as u32, count));
+            self.postings.resize_with(self.shapes.items.len(), Postings::default);
+            self.postings[number as usize].push(self.entries.len() as u32, count);
             shapes.push(number);
         }
         let (mut entry, mut scripts, known_scripts) = (summary.entry, Vec::new(), self.scripts.items.len());
@@ -309,13 +328,24 @@ impl Index {
             script.sort_unstable();
             scripts.push(self.scripts.number(&script));
         }
-        entry.scripts.iter_mut().for_each(|script| *script = scripts[*script as usize]);
-        entry.keys.shrink_to_fit();
-        entry.scripts.shrink_to_fit();
-        self.listed_bytes += 12 * (shapes.len() + entry.keys.len()) + entry.numbers.bytes();
+        let number = |role: &Role| self.roles.number(&Role { script: scripts[role.script as usize], ..*role });
+        entry.roles = summary.roles.iter().map(number).collect();
+        entry.sources.shrink_to_fit();
+        self.listed_bytes +=
+            5 * shapes.len() + size_of_val(&*entry.roles) + size_of_val(&*entry.sources) + entry.numbers.bytes();
         self.listed_bytes +=
             self.scripts.items[known_scripts..].iter().map(|script| 80 + 8 * script.len()).sum::<usize>();
         self.entries.push(entry);
+    }
+
+    /// The hash of each attempt's key, with its script.
+    fn attempts(&self, entry: usize) -> impl Iterator<Item = (u64, usize)> {
+        let (Entry { roles, sources, .. }, mut start) = (&self.entries[entry], 0);
+        sources.iter().flat_map(move |(source, attempts)| {
+            start += attempts;
+            let roles = roles[start - attempts..start].iter().map(|role| self.roles.items[*role as usize]);
+            roles.map(|Role { test, script }| (source.wrapping_add(test), script as usize))
+        })
     }
 
     /// For the rows that hold the text, if there is one, in one of its columns, and have the sieve's traits.
@@ -370,9 +400,9 @@ impl Index {
                 .iter()
                 .fold(u8::from(needle.is_none()), |bits, column| bits | matches[shape[*column] as usize]);
             shapes[number] = (true, bits & 1 == 1);
-            for (group, count) in self.counts[number].iter().take_while(|_| bits != 0) {
-                let (certain, fits) = &mut found[*group as usize];
-                if bits & 1 == 1 { *certain += *count as usize } else { *fits |= bits }
+            for (group, count) in self.postings[number].iter().take_while(|_| bits != 0) {
+                let (certain, fits) = &mut found[group];
+                if bits & 1 == 1 { *certain += count } else { *fits |= bits }
             }
         }
         let group =
@@ -394,31 +424,23 @@ impl Matches<'_> {
 
     /// Adds the attempts that have a matching step in these entries.
     pub(super) fn add_keys(&self, entries: &[usize], keys: &mut Keys) {
-        let (scripts, mut all) = (self.scripts(|(_, matches)| matches), Vec::new());
-        for entry in entries.iter().map(|entry| &self.index.entries[*entry]) {
-            all.extend(
-                entry
-                    .keys
-                    .iter()
-                    .zip(&entry.scripts)
-                    .filter(|(_, script)| scripts[**script as usize])
-                    .map(|(key, _)| *key),
-            );
-        }
+        let scripts = self.scripts(|(_, matches)| matches);
+        let mut all = Vec::new();
+        let attempts = entries.iter().flat_map(|entry| self.index.attempts(*entry));
+        attempts.filter(|(_, script)| scripts[*script]).for_each(|(key, _)| all.push(key));
         keys.extend(all);
     }
 
     /// Counts the attempts again, with what the sieve asks of their keys.
     pub(super) fn recount(&mut self, sieve: &Sieve) {
         let (has_traits, matches) = (self.scripts(|(has_traits, _)| has_traits), self.scripts(|(_, matches)| matches));
-        let passes = |(key, script): &(&u64, &u32)| {
-            has_traits[**script as usize]
-                && (matches[**script as usize] || sieve.found_elsewhere.contains(key))
+        let passes = |(key, script): &(u64, usize)| {
+            has_traits[*script]
+                && (matches[*script] || sieve.found_elsewhere.contains(key))
                 && sieve.required.iter().all(|keys| keys.contains(key))
         };
         for (entry, count) in self.groups.iter_mut().flatten() {
-            let Entry { keys, scripts, .. } = &self.index.entries[*entry];
-            *count = keys.iter().zip(scripts).filter(passes).count();
+            *count = self.index.attempts(*entry).filter(passes).count();
         }
     }
 }

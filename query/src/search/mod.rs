@@ -4,6 +4,7 @@ mod index;
 mod indexes;
 mod newest;
 mod numbers;
+mod postings;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

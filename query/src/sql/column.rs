@@ -103,6 +103,19 @@ impl Column {
         Self::Coded(Codes::Same(0, rows), Entries::own(Arc::new(StringViewArray::from_iter_values([text]))))
     }
 
+    /// Its codes and what they stand for, if it has any.
+    pub(super) fn coded(&self) -> Option<(&Codes, &Entries)> {
+        static FLOATS: LazyLock<Entries> = LazyLock::new(|| Entries {
+            values: Arc::new(Float64Array::from_iter_values((0..=u16::MAX).map(f64::from))),
+            is_shared: true,
+        });
+        match self {
+            Self::Coded(codes, entries) => Some((codes, entries)),
+            Self::Floats(codes) => Some((codes, &FLOATS)),
+            _ => None,
+        }
+    }
+
     /// As SQL sees it.
     pub(super) fn values(&self) -> Result<ArrayRef, ArrowError> {
         Ok(match self {

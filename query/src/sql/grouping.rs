@@ -128,10 +128,8 @@ impl Grouping {
 impl Groups {
     /// The number of each row's group.
     fn of_rows(&mut self, keys: &[Column], rows: usize) -> Result<Vec<usize>> {
-        let coded =
-            keys.iter().map(|key| if let Column::Coded(codes, entries) = key { Some((codes, entries)) } else { None });
         let mut numbers = Vec::new();
-        let Some(coded) = coded.collect::<Option<Vec<_>>>() else {
+        let Some(coded) = keys.iter().map(Column::coded).collect::<Option<Vec<_>>>() else {
             self.keys.intern(&keys.iter().map(Column::values).collect::<Result<Vec<_>, _>>()?, &mut numbers)?;
             return Ok(numbers);
         };

@@ -30,7 +30,7 @@ pub(super) struct Term {
     is_volatile: bool,
     is_monotonic: bool,
     /// Shared entries by their address, each with what it gave for them.
-    remembered: Mutex<HashMap<usize, [Entries; 2]>>,
+    remembered: Mutex<HashMap<usize, (Entries, Option<ArrayRef>)>>,
     /// A number, such as the 1 of `count(*)`, for as many rows as a row group can have.
     repeated: OnceLock<Option<ArrayRef>>,
 }
@@ -69,6 +69,7 @@ fn rows_with(codes: &Codes, is_true: &BooleanBuffer, rows: usize) -> BooleanBuff
         {
             packed(&codes.map(|code| u8::from(code != only)))
         }
+        _ if is_true.len() > rows => packed(&codes.map(|code| u8::from(is_true.value(code.into())))),
         _ => {
             let is_true = Vec::from_iter(is_true);
             packed(&codes.map(|code| u8::from(is_true[usize::from(code)])))
@@ -108,9 +109,9 @@ impl Term {
         } else if let Some(repeated) = self.repeated().filter(|repeated| rows <= repeated.len()) {
             return Ok(Column::Plain(repeated.slice(0, rows)));
         } else if let [only] = self.columns[..]
-            && let Column::Coded(codes, entries) = column(only)
+            && let Some((codes, entries)) = column(only).coded()
             && (!self.is_volatile && (entries.is_shared || entries.values.len() < rows))
-            && let Ok(of_entries) = self.of_entries(entries)
+            && let Some(of_entries) = self.of_entries(entries)
         {
             return Ok(Column::Coded(codes.clone(), of_entries));
         }
@@ -144,21 +145,17 @@ impl Term {
         self.repeated.get_or_init(repeat).as_ref()
     }
 
-    fn of_entries(&self, entries: &Entries) -> Result<Entries> {
+    /// `None` if it fails, which can be for an entry that no chosen row has.
+    fn of_entries(&self, entries: &Entries) -> Option<Entries> {
         if !entries.is_shared {
-            return self.of_values(&entries.values).map(Entries::own);
+            return self.of_values(&entries.values).ok().map(Entries::own);
         }
-        let remembered = || self.remembered.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some([_, known]) = remembered().get(&entries.address()) {
-            return Ok(known.clone());
-        }
-        let given = Entries { values: self.of_values(&entries.values)?, is_shared: true };
-        let mut remembered = remembered();
-        if remembered.len() >= MAX_REMEMBERED {
+        let mut remembered = self.remembered.lock().unwrap_or_else(PoisonError::into_inner);
+        if remembered.len() > MAX_REMEMBERED {
             remembered.clear();
         }
-        remembered.insert(entries.address(), [entries.clone(), given.clone()]);
-        Ok(given)
+        let work = || (entries.clone(), self.of_values(&entries.values).ok());
+        Some(Entries { values: remembered.entry(entries.address()).or_insert_with(work).1.clone()?, is_shared: true })
     }
 
     fn of_values(&self, values: &ArrayRef) -> Result<ArrayRef> {
