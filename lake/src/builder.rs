@@ -30,6 +30,13 @@ pub(crate) enum Builder {
     Time(TimestampMicrosecondBuilder, fn(&Row<'_>) -> Option<Timestamp>),
 }
 
+fn is_last(entries: &StringBuilder, text: &str) -> bool {
+    let [.., start, _] = entries.offsets_slice() else { return false };
+    let last = &entries.values_slice()[*start as usize..];
+    // `memcmp` is slow on an empty text that has no memory behind it.
+    last.len() == text.len() && (text.is_empty() || last == text.as_bytes())
+}
+
 impl Builder {
     pub(crate) fn new(source: Source, repeats: bool, rows: usize, text_bytes: usize) -> Self {
         let texts = || StringBuilder::with_capacity(rows, text_bytes);
@@ -71,13 +78,12 @@ impl Builder {
             }),
             Self::Repeating { codes, entries, read, is_key } => {
                 let shared = |one: &Row<'_>, next: &Row<'_>| std::ptr::eq(one.attempt, next.attempt);
-                let mut last = None;
                 for rows in rows.chunk_by(shared) {
                     let text = read(&rows[0]);
                     if text.is_empty() && !*is_key {
                         codes.append_nulls(rows.len());
                         continue;
-                    } else if !last.replace(text).is_some_and(|last| std::ptr::eq(last, text)) {
+                    } else if !is_last(entries, text) {
                         entries.append_value(text);
                     }
                     codes.append_value_n(entries.len() as i32 - 1, rows.len());

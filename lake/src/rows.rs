@@ -15,6 +15,8 @@ use crate::texts::Texts;
 
 /// A capture up to this size is in its row too, where a search reads it without a request of its own.
 const MAX_TEXT_BYTES: usize = 16 << 10;
+/// Each column passes over their rows, so they should fit the processor's cache.
+const ATTEMPTS_AT_ONCE: usize = 32;
 const SECONDS_PER_DAY: i64 = 86_400;
 
 /// A Kafka message that could not be read. It holds nothing of the content.
@@ -99,9 +101,21 @@ impl RowsBuilder {
         let first_attempt = || batch.attempts().iter().filter_map(|attempt| attempt.started_at).min();
         let run = Row { run: batch.run(), ..arrival }.at(batch.run().started_at.or_else(first_attempt), horizon);
 
-        let test_ids: Vec<String> = batch.attempts().iter().map(|attempt| test_id(batch.run(), attempt)).collect();
-        let (mut finished, mut open, mut steps, mut captures) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for (attempt, test_id) in batch.attempts().iter().zip(&test_ids) {
+        // The committer tells the first row of a run from its updates.
+        self.append(Kind::Run, &[run]);
+        batch
+            .attempts()
+            .chunks(ATTEMPTS_AT_ONCE)
+            .for_each(|attempts| self.add_attempts(run, attempts, &texts, horizon));
+        self.blobs.extend(blobs);
+    }
+
+    /// `texts` are those of small captures, by digest.
+    fn add_attempts(&mut self, run: Row<'_>, attempts: &[Attempt], texts: &HashMap<&str, &str>, horizon: i64) {
+        let test_ids: Vec<String> = attempts.iter().map(|attempt| test_id(run.run, attempt)).collect();
+        let (mut finished, mut open, mut captures) = (Vec::with_capacity(attempts.len()), Vec::new(), Vec::new());
+        let mut steps = Vec::with_capacity(attempts.iter().map(|attempt| attempt.steps.len()).sum());
+        for (attempt, test_id) in attempts.iter().zip(&test_ids) {
             let (test, result) =
                 (attempt.test.as_ref().unwrap_or(run.test), attempt.result.as_ref().unwrap_or(run.result));
             let row = Row { attempt, test, test_id, result, ..run }.at(attempt.started_at, horizon);
@@ -117,13 +131,10 @@ impl RowsBuilder {
                 ..row
             }));
         }
-        // The committer tells the first row of a run from its updates.
-        self.append(Kind::Run, &[run]);
         self.append(Kind::Attempt, &finished);
         self.append(Kind::OpenAttempt, &open);
         self.append(Kind::Step, &steps);
         self.append(Kind::Capture, &captures);
-        self.blobs.extend(blobs);
     }
 
     pub fn reject(&mut self, reject: &Reject) {

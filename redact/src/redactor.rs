@@ -51,8 +51,8 @@ struct Work<'a> {
 }
 
 /// An attempt whose texts are masked.
-struct Masked {
-    attempt: Attempt,
+struct Masked<'a> {
+    attempt: &'a mut Attempt,
     exposure: Exposure,
     numbers: Numbers,
     /// How many values the batch had taught by its end.
@@ -105,7 +105,7 @@ impl Redactor {
 
     /// `batch` must have been validated. The result can also hold revisions of the run's earlier fragments.
     pub fn redact(&mut self, batch: Batch) -> Redacted {
-        let (mut run, rules) = (batch.run.unwrap_or_default(), self.rules.clone());
+        let (mut run, mut attempts, rules) = (batch.run.unwrap_or_default(), batch.attempts, self.rules.clone());
         let project = rules.of(&run.project);
         let memory =
             self.memory.of(&run, self.recall == Recall::EveryRun || (self.recall == Recall::LiveRuns && run.live));
@@ -115,15 +115,13 @@ impl Redactor {
 
         let mut work = Work { run: &run, project, memory, clean: &mut self.clean, taught: Learned::default() };
         work.learn_environment(&self.environment);
-        let mut masked: Vec<Masked> = batch.attempts.into_iter().map(|attempt| work.mask(attempt)).collect();
+        let mut masked: Vec<Masked<'_>> = attempts.iter_mut().map(|attempt| work.mask(attempt)).collect();
         masked.iter_mut().for_each(|earlier| work.look_back(earlier));
         work.protect_pixels(&mut masked, self.is_hurried);
         let revisions = work.revise_published(&masked);
-        let mut attempts = Vec::with_capacity(masked.len() + revisions.len());
-        for Masked { mut attempt, numbers, .. } in masked {
-            self.findings.iter_mut().for_each(|findings| preview::of_attempt(&attempt, &numbers, project, findings));
-            overflow::move_long_texts(&mut attempt);
-            attempts.push(attempt);
+        for Masked { attempt, numbers, .. } in masked {
+            self.findings.iter_mut().for_each(|findings| preview::of_attempt(attempt, &numbers, project, findings));
+            overflow::move_long_texts(attempt);
         }
         attempts.extend(revisions);
 
@@ -155,26 +153,26 @@ impl Work<'_> {
         self.memory.learned.extend_within_limit(&learned);
     }
 
-    fn mask(&mut self, mut attempt: Attempt) -> Masked {
-        let sent = (Identity::of(&attempt), attempt.retry);
+    fn mask<'a>(&mut self, attempt: &'a mut Attempt) -> Masked<'a> {
+        let sent = (Identity::of(attempt), attempt.retry);
         let mut earlier = if self.memory.open.is_empty() { None } else { self.memory.open.remove(&sent) };
         let mut masker = Masker::new(self.clean, &self.memory.learned, self.project);
         masker.is_live = self.memory.is_live;
         if let Some(earlier) = &mut earlier {
             (masker.numbers, masker.exposure) = (std::mem::take(&mut earlier.numbers), earlier.exposure);
         }
-        attempt::mask(&mut masker, &mut attempt);
+        attempt::mask(&mut masker, attempt);
         if let Some(earlier) = &earlier {
             attempt.variant.clone_from(&earlier.variant);
-            keep_test_id(self.run, &mut attempt, &earlier.test_id);
+            keep_test_id(self.run, attempt, &earlier.test_id);
         } else if !masker.numbers.is_empty() {
-            number_namesakes(self.run, &mut attempt, &sent.0, &mut self.memory.namesakes);
+            number_namesakes(self.run, attempt, &sent.0, &mut self.memory.namesakes);
         }
         if !self.project.is_built_in() {
             // The id is taken first, so that a change of the project's rules splits no history.
-            let id = test_id(self.run, &attempt);
-            attempt::mask_names(&mut masker, &mut attempt);
-            keep_test_id(self.run, &mut attempt, &id);
+            let id = test_id(self.run, attempt);
+            attempt::mask_names(&mut masker, attempt);
+            keep_test_id(self.run, attempt, &id);
         }
         let Masker { learned, numbers, exposure, .. } = masker;
         self.absorb(learned);
@@ -182,17 +180,17 @@ impl Work<'_> {
         if earlier.is_some_and(|earlier| earlier.exposure < exposure)
             && let Some(published) = self.memory.published.get_mut(&self.run.source)
         {
-            published.suspect_images_of(self.run, &attempt);
+            published.suspect_images_of(self.run, attempt);
         }
         if attempt.final_result().is_none() {
-            let (test_id, variant, numbers) = (test_id(self.run, &attempt), attempt.variant.clone(), numbers.clone());
+            let (test_id, variant, numbers) = (test_id(self.run, attempt), attempt.variant.clone(), numbers.clone());
             self.memory.open.insert(sent, OpenAttempt { test_id, variant, numbers, exposure });
         }
         Masked { attempt, exposure, numbers, knew: self.taught.len() }
     }
 
     /// Masks what the batch's later attempts have taught.
-    fn look_back(&mut self, earlier: &mut Masked) {
+    fn look_back(&mut self, earlier: &mut Masked<'_>) {
         if earlier.knew < self.taught.len() {
             let taught = std::mem::take(&mut self.taught);
             self.taught = self.mask_again(earlier, taught, 1);
@@ -200,19 +198,19 @@ impl Work<'_> {
     }
 
     /// Gives `learned` back.
-    fn mask_again(&mut self, masked: &mut Masked, learned: Learned, first_number: usize) -> Learned {
+    fn mask_again(&mut self, masked: &mut Masked<'_>, learned: Learned, first_number: usize) -> Learned {
         let mut masker = Masker::new(self.clean, &self.memory.learned, self.project);
         (masker.learned, masker.first_number) = (learned, first_number);
         (masker.numbers, masker.exposure) = (std::mem::take(&mut masked.numbers), masked.exposure);
-        let (id, variant) = (test_id(self.run, &masked.attempt), masked.attempt.variant.clone());
-        attempt::mask(&mut masker, &mut masked.attempt);
+        let (id, variant) = (test_id(self.run, masked.attempt), masked.attempt.variant.clone());
+        attempt::mask(&mut masker, masked.attempt);
         masked.attempt.variant = variant;
-        keep_test_id(self.run, &mut masked.attempt, &id);
+        keep_test_id(self.run, masked.attempt, &id);
         (masked.numbers, masked.exposure) = (masker.numbers, masker.exposure);
         masker.learned
     }
 
-    fn protect_pixels(&self, masked: &mut [Masked], is_hurried: bool) {
+    fn protect_pixels(&self, masked: &mut [Masked<'_>], is_hurried: bool) {
         if !masked.iter().flat_map(|masked| &masked.attempt.captures).any(pixels::has_pixels) {
             return;
         }
@@ -233,7 +231,7 @@ impl Work<'_> {
     }
 
     /// Returns the earlier fragments that held what is now known to be secret, without it; and keeps the new ones.
-    fn revise_published(&mut self, new: &[Masked]) -> Vec<Attempt> {
+    fn revise_published(&mut self, new: &[Masked<'_>]) -> Vec<Attempt> {
         if !self.memory.is_live {
             return Vec::new();
         }
@@ -243,10 +241,10 @@ impl Work<'_> {
         let mut revisions = Vec::new();
         for (before, is_suspect) in affected {
             let exposure = new.iter().map(|masked| masked.exposure).filter(|_| is_suspect).max().unwrap_or_default();
-            let mut again = [Masked { attempt: before.clone(), exposure, numbers: Numbers::default(), knew: 0 }];
+            let mut attempt = before.clone();
+            let mut again = [Masked { attempt: &mut attempt, exposure, numbers: Numbers::default(), knew: 0 }];
             sought = self.mask_again(&mut again[0], sought, FIRST_LATE_NUMBER);
             self.protect_pixels(&mut again, true);
-            let [Masked { mut attempt, .. }] = again;
             published.add(self.run, &Attempt { revision: 0, ..attempt.clone() });
             if attempt != before {
                 attempt.revision = next_revision();
@@ -254,7 +252,7 @@ impl Work<'_> {
                 revisions.push(attempt);
             }
         }
-        new.iter().for_each(|masked| published.add(self.run, &masked.attempt));
+        new.iter().for_each(|masked| published.add(self.run, masked.attempt));
         self.memory.published.insert(self.run.source.clone(), published);
         revisions
     }
