@@ -6,7 +6,7 @@ use std::ops::{Deref, Index};
 
 use foldhash::HashMap;
 use testlake_proto::{FAILED, PASSED};
-use xxhash_rust::xxh3::xxh3_128;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use crate::signature;
 
@@ -83,8 +83,10 @@ pub(crate) struct Symptom {
     pub(crate) message: Text,
 }
 
+/// How one try ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Outcome {
+    pub(crate) retry: u32,
     pub(crate) status: Status,
     pub(crate) word: Text,
     pub(crate) reason: Text,
@@ -93,16 +95,23 @@ pub struct Outcome {
     pub(crate) frame: Text,
 }
 
+/// Whole microseconds, or else a place in the catalogue's list of other durations. That saves a sixth of an attempt.
+#[derive(Clone, Copy)]
+pub struct Duration(u32);
+
+impl Duration {
+    const FIRST_LISTED: u32 = 1 << 31;
+    const UNKNOWN: Self = Self(u32::MAX);
+}
+
 #[derive(Clone, Copy)]
 pub struct Attempt {
     /// In microseconds from 1970.
     pub started_at: i64,
-    /// NaN where it is unknown.
-    pub duration_ms: f64,
+    pub duration: Duration,
     pub origin: Id<Origin>,
     pub subject: Id<Subject>,
     pub outcome: Id<Outcome>,
-    pub retry: u32,
 }
 
 #[derive(Clone, Copy, Hash)]
@@ -123,6 +132,7 @@ pub struct Catalogue {
     pub(crate) origins: Vec<Origin>,
     pub(crate) subjects: Vec<Subject>,
     pub(crate) outcomes: Vec<Outcome>,
+    durations_ms: Vec<f64>,
 }
 
 impl Default for Catalogue {
@@ -133,6 +143,7 @@ impl Default for Catalogue {
             origins: Vec::new(),
             subjects: Vec::new(),
             outcomes: Vec::new(),
+            durations_ms: Vec::new(),
         }
     }
 }
@@ -164,6 +175,17 @@ impl Catalogue {
         (!text.is_empty()).then(|| &self[text])
     }
 
+    pub(crate) fn duration_ms(&self, attempt: &Attempt) -> Option<f64> {
+        match attempt.duration.0.checked_sub(Duration::FIRST_LISTED) {
+            None => Some(f64::from(attempt.duration.0) / 1000.0),
+            Some(place) => self.durations_ms.get(place as usize).copied(),
+        }
+    }
+
+    pub(crate) fn duration_micros(&self, attempt: &Attempt) -> Option<i64> {
+        self.duration_ms(attempt).map(|ms| (ms * 1000.0) as i64)
+    }
+
     pub(crate) fn lines(&self, text: Text) -> Vec<&str> {
         self[text].split_terminator('\n').collect()
     }
@@ -179,7 +201,7 @@ pub struct Cataloguer {
     subjects: HashMap<Subject, Id<Subject>>,
     /// By `test_id`. Comparing a few costs less than hashing one.
     latest_subjects: Vec<[Option<Id<Subject>>; 3]>,
-    outcomes: HashMap<([Text; 3], u128), Id<Outcome>>,
+    outcomes: HashMap<([Text; 3], u32, u64), Id<Outcome>>,
     /// By the hash of an error and a stack without their numbers.
     signatures: HashMap<u128, (Symptom, Text)>,
     places: HashMap<Text, Text>,
@@ -230,9 +252,19 @@ impl Cataloguer {
         *latest[0].insert(entry(&mut self.subjects, &mut self.catalogue.subjects, subject, subject))
     }
 
+    pub fn duration(&mut self, ms: Option<f64>) -> Duration {
+        let Some(ms) = ms.filter(|ms| ms.is_finite()) else { return Duration::UNKNOWN };
+        let micros = (ms * 1000.0 + 0.5) as u32;
+        if micros < Duration::FIRST_LISTED && (f64::from(micros) / 1000.0).to_bits() == ms.to_bits() {
+            return Duration(micros);
+        }
+        self.catalogue.durations_ms.push(ms);
+        Duration(Duration::FIRST_LISTED + self.catalogue.durations_ms.len() as u32 - 1)
+    }
+
     /// The stack is not kept.
-    pub fn outcome(&mut self, word: Text, reason: Text, error: Text, stack: &str) -> Id<Outcome> {
-        let key = ([word, reason, error], if stack.is_empty() { 0 } else { xxh3_128(stack.as_bytes()) });
+    pub fn outcome(&mut self, retry: u32, [word, reason, error]: [Text; 3], stack: &str) -> Id<Outcome> {
+        let key = ([word, reason, error], retry, if stack.is_empty() { 0 } else { xxh3_64(stack.as_bytes()) });
         if let Some(known) = self.outcomes.get(&key) {
             return *known;
         }
@@ -246,7 +278,7 @@ impl Cataloguer {
             &mut self.outcomes,
             &mut self.catalogue.outcomes,
             key,
-            Outcome { status, word, reason, error, symptom, frame },
+            Outcome { retry, status, word, reason, error, symptom, frame },
         )
     }
 
@@ -267,5 +299,23 @@ impl Cataloguer {
         }
         let place = self.text(&signature::masked(&self.catalogue[locator]));
         *self.places.entry(locator).or_insert(place)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_duration_comes_back_bit_for_bit() {
+        let mut names = Cataloguer::default();
+        let known =
+            [0.0, -0.0, 1.0, 0.001, 12.345, 0.0004, 1.0 / 3.0, 2_147_483.647, 2_147_483.648, 4_294_967.295, 1e300];
+        for ms in known.map(Some).into_iter().chain([None]) {
+            let duration = names.duration(ms);
+            let attempt =
+                Attempt { started_at: 0, duration, origin: Id::at(0), subject: Id::at(0), outcome: Id::at(0) };
+            assert_eq!(names.duration_ms(&attempt).map(f64::to_bits), ms.map(f64::to_bits));
+        }
     }
 }

@@ -113,7 +113,8 @@ impl<'a> Choice<'a> {
             && self.origins.as_ref().is_none_or(|origins| origins[attempt.origin.index()])
             && self.subjects.as_ref().is_none_or(|subjects| subjects[attempt.subject.index()])
             && self.has_steps.is_none_or(|has_steps| {
-                has_steps(self.ledger.key(attempt).place.map(|text| &self.ledger.catalogue[text]), attempt.retry)
+                let AttemptKey { place, retry } = self.ledger.key(attempt);
+                has_steps(place.map(|text| &self.ledger.catalogue[text]), retry)
             })
     }
 

@@ -16,7 +16,7 @@ mod table;
 mod verdicts;
 
 pub use annotations::{Annotations, Baseline, Quarantined};
-pub use catalogue::{Attempt, Catalogue, Cataloguer, FailedStep, Id, Origin, Outcome, Subject, Text};
+pub use catalogue::{Attempt, Catalogue, Cataloguer, Duration, FailedStep, Id, Origin, Outcome, Subject, Text};
 pub use choice::{AttemptKey, Choice, HasSteps};
 pub use ledger::{Ledger, Part};
 pub use owners::{OwnerRule, read_codeowners};

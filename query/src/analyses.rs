@@ -16,8 +16,8 @@ use tokio::sync::RwLockReadGuard;
 
 use crate::engine::{Session, external, internal};
 use crate::facts::Reader;
+use crate::keys::KeyHash;
 use crate::page::Window;
-use crate::scan::key_hash;
 use crate::search;
 
 const BATCH_ROWS: usize = 8192;
@@ -62,7 +62,7 @@ impl Session {
     ) -> Result<T, Problem> {
         let (required, ledger) = (search::with_steps(self, filter).await?, self.ledger().await?);
         let has_steps = (!required.is_empty()).then(|| -> Box<HasSteps> {
-            Box::new(move |place, retry| required.iter().all(|keys| keys.contains(&key_hash(place, retry))))
+            Box::new(move |place, retry| required.iter().all(|keys| keys.contains(KeyHash::of(place, retry))))
         });
         work(&Choice::new(&ledger, filter, has_steps.as_deref())?)
     }

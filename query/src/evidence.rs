@@ -13,8 +13,9 @@ use testlake_proto::{FAILED, Filter, Page, Problem, ProblemKind, TextTest};
 use crate::cells::Row;
 use crate::conditions::ATTEMPT_KEY;
 use crate::engine::{Queries, Session, internal};
+use crate::keys::KeyHash;
 use crate::page::{self, Item, cell_text};
-use crate::scan::{Sieve, key_hash, key_hashes};
+use crate::scan::Sieve;
 
 pub(crate) const STEP_COLUMNS: [&str; 14] = [
     "step_index",
@@ -61,8 +62,8 @@ pub(crate) fn tests_for(rows: &[Item], columns: &[&'static str]) -> Vec<(&'stati
 #[derive(Default)]
 pub(crate) struct Evidence {
     batches: Vec<RecordBatch>,
-    /// The hash of its attempt's key, its batch and its row there; sorted.
-    places: Vec<(u64, u32, u32)>,
+    /// Its attempt's key, its batch and its row there; sorted.
+    places: Vec<(KeyHash, u32, u32)>,
     /// A row can pass two sieves.
     may_repeat: bool,
 }
@@ -83,7 +84,7 @@ impl Evidence {
             evidence.batches.extend(session.select(kind, sieve, &columns).await?);
         }
         for (rows, batch) in evidence.batches.iter().zip(0..) {
-            evidence.places.extend(key_hashes(rows).into_iter().zip(0..).map(|(hash, row)| (hash, batch, row)));
+            evidence.places.extend(KeyHash::of_rows(rows).into_iter().zip(0..).map(|(key, row)| (key, batch, row)));
         }
         evidence.places.sort_unstable();
         Ok(evidence)
@@ -92,11 +93,10 @@ impl Evidence {
     /// In order.
     pub(crate) fn of(&self, attempt: &Item) -> Vec<Item> {
         let place = std::array::from_fn(|column| page::text(attempt, ATTEMPT_KEY[column]));
-        let hash = key_hash(place, attempt["retry"].as_u64().unwrap_or_default() as u32);
-        let own = self.places[self.places.partition_point(|place| place.0 < hash)..]
-            .iter()
-            .take_while(|place| place.0 == hash);
-        let item = |(_, batch, row): &(u64, u32, u32)| {
+        let key = KeyHash::of(place, attempt["retry"].as_u64().unwrap_or_default() as u32);
+        let own =
+            self.places[self.places.partition_point(|place| place.0 < key)..].iter().take_while(|place| place.0 == key);
+        let item = |(_, batch, row): &(KeyHash, u32, u32)| {
             Row::new(&self.batches[*batch as usize], *row as usize).item_from(ATTEMPT_KEY.len())
         };
         let mut rows: Vec<Item> = own.map(item).collect();

@@ -154,17 +154,16 @@ impl Coder<'_> {
             let (project, package, tags) = (projects[row], packages[row], tags[row]);
             let subject =
                 Subject { project, package, test_id, variant, suite, name, file, story, condition, parameters, tags };
-            let result @ ([word, reason, error], stack) = (at(&results, row), stacks.key(row));
+            let result @ (retry, texts, stack) = (retries.value(row) as u32, at(&results, row), stacks.key(row));
             last.take_if(|(known, _)| *known != result);
             let mut outcome =
-                || self.cataloguer.outcome(word, reason, error, stack.map_or("", |stack| stack_texts.value(stack)));
+                || self.cataloguer.outcome(retry, texts, stack.map_or("", |stack| stack_texts.value(stack)));
             attempts.push(Attempt {
                 started_at: starts.value(row),
-                duration_ms: if durations.is_valid(row) { durations.value(row) } else { f64::NAN },
                 origin: origins[row],
                 outcome: last.get_or_insert_with(|| (result, outcome())).1,
                 subject: self.cataloguer.subject(subject),
-                retry: retries.value(row) as u32,
+                duration: self.cataloguer.duration(durations.is_valid(row).then(|| durations.value(row))),
             });
         }
     }

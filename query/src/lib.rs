@@ -11,6 +11,7 @@ mod evidence;
 mod export;
 mod facts;
 mod gate;
+mod keys;
 mod locators;
 mod page;
 mod questions;

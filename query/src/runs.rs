@@ -13,8 +13,9 @@ use testlake_proto::{FAILED, Filter, PASSED, Page, Problem, ProblemKind, Runs, S
 use crate::cells::Row;
 use crate::conditions::{ATTEMPT_KEY, literal};
 use crate::engine::{Session, internal, problem};
+use crate::keys::place_hashes;
 use crate::page::{Item, Window, text};
-use crate::scan::{Rows, Sieve, coded, decoded, each_group, entries, place_hashes};
+use crate::scan::{Rows, Sieve, coded, decoded, each_group, entries};
 use crate::{evidence, search};
 
 pub(crate) const PLACE: [&str; 3] = ["project", "package", "run_id"];

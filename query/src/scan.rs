@@ -2,14 +2,12 @@
 //!
 //! A text column is a dictionary, so each distinct text is tested once.
 
-use std::hash::BuildHasher;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{cast, filter_record_batch};
-use arrow::datatypes::{DataType, Int32Type, Int64Type, TimestampMicrosecondType};
-use foldhash::quality::FixedState;
+use arrow::datatypes::{DataType, Int32Type, TimestampMicrosecondType};
 use foldhash::{HashMap, HashSet};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use testlake_lake::{DataFile, FetchedGroup, Kind, OpenFile, RowGroup, Snapshot, run_tag};
@@ -18,6 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::conditions::ATTEMPT_KEY;
 use crate::engine::{Session, internal, problem};
+use crate::keys::{KeyHash, Keys};
 
 /// Enough to hide a store's delay, and to keep the cores busy.
 const CONCURRENT_TASKS: usize = 16;
@@ -42,9 +41,6 @@ impl Footers {
         self.lock().retain(|file, _| live.contains(file));
     }
 }
-
-/// The hashes of attempts' keys.
-pub(crate) type Keys = HashSet<u64>;
 
 /// What a row must meet.
 #[derive(Clone, Default)]
@@ -151,47 +147,6 @@ fn passing(column: &ArrayRef, test: &TextTest) -> BooleanBuffer {
     })
 }
 
-/// Of rows that have the columns of [`ATTEMPT_KEY`].
-pub(crate) fn key_hashes(rows: &RecordBatch) -> Vec<u64> {
-    let (mut hashes, retries) = (place_hashes(rows), rows["retry"].as_primitive::<Int64Type>().values());
-    let add =
-        |(hash, retry): (&mut u64, &i64)| *hash = hash.wrapping_add(FixedState::default().hash_one(*retry as u32));
-    hashes.iter_mut().zip(retries).for_each(add);
-    hashes
-}
-
-/// The same for all tries of a test.
-pub(crate) fn place_hashes(rows: &RecordBatch) -> Vec<u64> {
-    hashes_of(rows, &ATTEMPT_KEY[..6])
-}
-
-/// The same for all attempts of a run's source. A key's hash is a sum, and this is one of its terms.
-pub(crate) fn source_hashes(rows: &RecordBatch) -> Vec<u64> {
-    hashes_of(rows, &ATTEMPT_KEY[..4])
-}
-
-fn hashes_of(rows: &RecordBatch, columns: &[&str]) -> Vec<u64> {
-    let (mut hashes, mut common) = (vec![0_u64; rows.num_rows()], 0_u64);
-    for (name, seed) in columns.iter().zip(1..) {
-        let hash = |text: Option<&str>| FixedState::with_seed(seed).hash_one(text.unwrap_or_default());
-        match &Vec::from_iter(entries(&rows[*name]).iter().map(hash))[..] {
-            [only] if rows[*name].null_count() == 0 => common = common.wrapping_add(*only),
-            of_entry => {
-                let parts = decoded(&rows[*name], of_entry);
-                hashes.iter_mut().zip(parts).for_each(|(hash, part)| *hash = hash.wrapping_add(part));
-            }
-        }
-    }
-    hashes.iter_mut().for_each(|hash| *hash = hash.wrapping_add(common));
-    hashes
-}
-
-/// As [`key_hashes`] gives it.
-pub(crate) fn key_hash(place: [&str; 6], retry: u32) -> u64 {
-    let parts = place.into_iter().zip(1..).map(|(text, seed)| FixedState::with_seed(seed).hash_one(text));
-    parts.fold(FixedState::default().hash_one(retry), u64::wrapping_add)
-}
-
 impl Sieve {
     /// For the steps and captures of attempts, which can start outside the window and can have come before a tag did.
     pub(crate) fn of_runs(filter: &Filter) -> Self {
@@ -274,10 +229,9 @@ impl Sieve {
                 });
         }
         let needs_keys = !self.required.is_empty() || !self.found_elsewhere.is_empty();
-        let hashes = if needs_keys { key_hashes(&rows.read(&ATTEMPT_KEY, None)?) } else { Vec::new() };
-        let among = |keys: &Keys| {
-            BooleanBuffer::collect_bool(rows.len(), |row| !keys.is_empty() && keys.contains(&hashes[row]))
-        };
+        let hashes = if needs_keys { KeyHash::of_rows(&rows.read(&ATTEMPT_KEY, None)?) } else { Vec::new() };
+        let among =
+            |keys: &Keys| BooleanBuffer::collect_bool(rows.len(), |row| !keys.is_empty() && keys.contains(hashes[row]));
         chosen = self.required.iter().fold(chosen, |chosen, keys| &chosen & &among(keys));
         if let Some((needle, columns)) = &self.text {
             let texts = rows.read(columns, None)?;

@@ -60,9 +60,9 @@ impl Ledger {
             for attempt in attempts {
                 block.first_at = block.first_at.min(attempt.started_at);
                 block.last_at = block.last_at.max(attempt.started_at);
-                block.ended_at =
-                    block.ended_at.max(attempt.started_at.saturating_add((attempt.duration_ms * 1000.0) as i64));
-                block.tally.add(attempt, self.catalogue[attempt.outcome].status);
+                let micros = self.catalogue.duration_micros(attempt).unwrap_or_default();
+                block.ended_at = block.ended_at.max(attempt.started_at.saturating_add(micros));
+                block.tally.add(attempt, &self.catalogue);
             }
             start += attempts.len();
             changes.runs.entry(self.catalogue[origin].run_key()).or_default();
@@ -199,7 +199,7 @@ impl Ledger {
             let (origin, outcome) = (&catalogue[attempt.origin], &catalogue[attempt.outcome]);
             // Of two results for one try, the failure has the last word.
             let result = (outcome.status == Status::Failed, outcome.status, &catalogue[outcome.error]);
-            (&catalogue[origin.source], attempt.retry, attempt.started_at, result)
+            (&catalogue[origin.source], outcome.retry, attempt.started_at, result)
         };
         let mut is_renamed = false;
         self.runs[shift.first as usize..].iter_mut().for_each(|run| run.cases = 0);
@@ -250,7 +250,7 @@ impl Ledger {
             run: mark.run,
             position: position as u32,
             started_at: attempt.started_at,
-            duration_micros: (attempt.duration_ms * 1000.0) as i64,
+            duration_micros: self.catalogue.duration_micros(attempt).unwrap_or_default(),
             signature: Signature { symptom: outcome.symptom, place },
             step: step.map(|step| if step.label.is_empty() { step.locator } else { step.label }).unwrap_or_default(),
             is_final: later.is_none_or(|later| !self.is_same_source(*later, mark)),
@@ -276,34 +276,37 @@ impl Ledger {
         };
         let settled =
             self.failures.iter().take_while(|failure| failure.run < shift.first && failure.started_at < since).count();
-        let (mut failures, mut moved) = (Vec::<(Failure, Option<Judgement>)>::new(), HashMap::default());
-        for (failure, judgement) in self.failures.drain(settled..).zip(self.kept_verdicts.drain(settled..)) {
-            if failure.run < shift.first {
-                failures.push((failure, judgement));
-            } else if let Some(judgement) = judgement {
-                moved.insert((failure.case, failure.position as usize), judgement);
-            }
-        }
-        let steps = self.telling_steps(shift.first);
-        for (case, number) in self.cases.iter().zip(0..) {
-            let failed = (case.start_of(shift.first)..case.marks.len())
-                .filter(|position| case.marks[*position].failure().is_some());
-            failures.extend(
-                failed.map(|position| (self.failure(number, position, &steps), moved.remove(&(number, position)))),
-            );
-        }
+        let later = self.failures[settled..].iter().zip(self.kept_verdicts.drain(settled..));
+        let mut judged: HashMap<(u32, u32), Judgement> =
+            later.filter_map(|(failure, judgement)| Some(((failure.case, failure.position), judgement?))).collect();
+        let mut failures = std::mem::take(&mut self.failures);
+        failures.extract_if(settled.., |failure| failure.run >= shift.first).for_each(drop);
+        self.add_failures(shift.first, &mut failures);
         let name = |case: u32| {
             [self.subject(case).name, self.subject(case).test_id, self.subject(case).variant]
                 .map(|text| &self.catalogue[text])
         };
-        failures.sort_by(|(one, _), (other, _)| {
+        failures[settled..].sort_unstable_by(|one, other| {
             let by_time = (one.started_at, one.run).cmp(&(other.started_at, other.run));
             by_time.then_with(|| (name(one.case), one.position).cmp(&(name(other.case), other.position)))
         });
-        for (failure, judgement) in failures {
-            self.cases[failure.case as usize].marks[failure.position as usize].result = self.failures.len() as u32;
-            self.failures.push(failure);
-            self.kept_verdicts.push(judgement);
+        for (failure, number) in failures[settled..].iter().zip(settled as u32..) {
+            self.cases[failure.case as usize].marks[failure.position as usize].result = number;
+            self.kept_verdicts.push(judged.remove(&(failure.case, failure.position)));
+        }
+        self.failures = failures;
+    }
+
+    /// Those of the runs from this one on.
+    fn add_failures(&self, first_run: u32, failures: &mut Vec<Failure>) {
+        let first_block = self.blocks.partition_point(|block| self.run_of_origin[block.origin.index()] < first_run);
+        let counts = self.blocks[first_block..].iter().map(|block| block.tally.counts[Status::Failed as usize]);
+        failures.reserve(counts.sum::<u64>() as usize);
+        let steps = self.telling_steps(first_run);
+        for (case, number) in self.cases.iter().zip(0..) {
+            let failed = (case.start_of(first_run)..case.marks.len())
+                .filter(|position| case.marks[*position].failure().is_some());
+            failures.extend(failed.map(|position| self.failure(number, position, &steps)));
         }
     }
 }

@@ -12,7 +12,7 @@ use foldhash::{HashMap, HashSet};
 
 use crate::catalogue::{Status, Symptom};
 use crate::verdicts::Verdicts;
-use crate::{Annotations, Attempt, AttemptKey, Cataloguer, Id, Origin, Subject, Text};
+use crate::{Annotations, Attempt, AttemptKey, Catalogue, Cataloguer, Id, Origin, Subject, Text};
 pub use parts::Part;
 
 pub(crate) const DAY_MICROS: i64 = 86_400_000_000;
@@ -122,11 +122,12 @@ pub struct Ledger {
 }
 
 impl Tally {
-    pub(crate) fn add(&mut self, attempt: &Attempt, status: Status) {
+    pub(crate) fn add(&mut self, attempt: &Attempt, catalogue: &Catalogue) {
+        let status = catalogue[attempt.outcome].status;
         self.counts[status as usize] += 1;
-        if status != Status::Skipped && attempt.duration_ms.is_finite() {
+        if let Some(micros) = catalogue.duration_micros(attempt).filter(|_| status != Status::Skipped) {
             self.timed += 1;
-            self.duration_micros = self.duration_micros.saturating_add((attempt.duration_ms * 1000.0) as i64);
+            self.duration_micros = self.duration_micros.saturating_add(micros);
         }
     }
 
@@ -210,7 +211,10 @@ impl Ledger {
     pub(crate) fn key(&self, attempt: &Attempt) -> AttemptKey {
         let (Origin { project, package, run_id, source, .. }, subject) =
             (self.catalogue[attempt.origin], &self.catalogue[attempt.subject]);
-        AttemptKey { place: [project, package, run_id, source, subject.test_id, subject.variant], retry: attempt.retry }
+        AttemptKey {
+            place: [project, package, run_id, source, subject.test_id, subject.variant],
+            retry: self.catalogue[attempt.outcome].retry,
+        }
     }
 
     pub(crate) fn is_same_source(&self, one: Mark, other: Mark) -> bool {

@@ -86,7 +86,8 @@ impl Ledger {
         self.changes().of_cases = true;
     }
 
-    pub fn add(&mut self, Part { attempts, failed_steps, environments }: Part) {
+    pub fn add(&mut self, Part { attempts, mut failed_steps, environments }: Part) {
+        failed_steps.shrink_to_fit();
         self.changes().note_steps(&failed_steps, 1);
         self.parts.push(Held { attempts: attempts.len(), failed_steps, environments });
         self.attempts.extend(&attempts);
@@ -122,8 +123,8 @@ impl Ledger {
     fn recount(&mut self, attempts: Range<usize>, change: isize) {
         let mut changes = std::mem::take(self.changes());
         for attempts in self.attempts[attempts.clone()].chunk_by(|one, next| one.origin == next.origin) {
-            let whole = |&Attempt { started_at, duration_ms, origin, subject, outcome, retry }| {
-                (started_at, duration_ms.to_bits(), origin, subject, outcome, retry)
+            let whole = |attempt @ &Attempt { started_at, origin, subject, outcome, .. }: &Attempt| {
+                (started_at, self.catalogue.duration_ms(attempt).map(f64::to_bits), origin, subject, outcome)
             };
             changes.note(self.catalogue[attempts[0].origin].run_key(), attempts.iter().map(whole), change);
         }

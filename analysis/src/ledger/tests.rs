@@ -53,7 +53,7 @@ fn part(seed: u64, ledger: &mut Ledger) -> Part {
             }
             part.attempts.push(Attempt {
                 started_at: run * 40 * MINUTE_MICROS + dice.i64(0..50 * MINUTE_MICROS),
-                duration_ms: dice.u32(..1000).into(),
+                duration: names.duration(Some(f64::from(dice.u32(..1000)) / 3.0)),
                 origin,
                 subject: names.subject(Subject {
                     project,
@@ -68,8 +68,7 @@ fn part(seed: u64, ledger: &mut Ledger) -> Part {
                     parameters,
                     tags,
                 }),
-                outcome: names.outcome(word, Default::default(), error, ""),
-                retry,
+                outcome: names.outcome(retry, [word, Default::default(), error], ""),
             });
         }
     }

@@ -79,11 +79,11 @@ fn columns<'a>(ledger: &'a Ledger, attempt: &Attempt) -> AttemptColumns<'a> {
         condition: catalogue.given(subject.condition),
         tags: (!subject.tags.is_empty()).then(|| catalogue.lines(subject.tags)),
         parameters: catalogue.given(subject.parameters),
-        retry: attempt.retry,
+        retry: outcome.retry,
         status: &catalogue[outcome.word],
         reason: catalogue.given(outcome.reason),
         started_at: Timestamp::from_micros(attempt.started_at),
-        duration_ms: Some(attempt.duration_ms).filter(|duration| !duration.is_nan()),
+        duration_ms: catalogue.duration_ms(attempt),
         error: catalogue.given(outcome.error),
     }
 }

@@ -40,7 +40,7 @@ pub(super) fn slower<'a>(choice: &'a Choice<'a>) -> Table<'a> {
     let ledger = choice.ledger;
     let compare = |case: u32| {
         let passes = ledger.history(case).iter().rev().filter(|mark| mark.is_pass() && choice.takes_mark(**mark));
-        let durations = passes.map(|mark| ledger.attempt(*mark).duration_ms).filter(|duration| duration.is_finite());
+        let durations = passes.filter_map(|mark| ledger.catalogue.duration_ms(ledger.attempt(*mark)));
         let mut durations: Vec<f64> = durations.take(RECENT_PASSES + EARLIER_PASSES).collect();
         let passes = Some(durations.len()).filter(|passes| *passes >= 2 * MIN_PASSES)?;
         let (recent, others) = durations.split_at_mut(RECENT_PASSES.min(passes / 2));

@@ -64,11 +64,7 @@ pub(super) fn table<'a>(choice: &'a Choice<'a>, asked: &Trend) -> Table<'a> {
                 tallies.entry(key(origin, block.attempts.start, block.first_at)).or_default().0.merge(&block.tally)
             }
             _ => attempts.filter(|(_, attempt)| choice.takes(attempt)).for_each(|(number, attempt)| {
-                tallies
-                    .entry(key(origin, number, attempt.started_at))
-                    .or_default()
-                    .0
-                    .add(attempt, catalogue[attempt.outcome].status);
+                tallies.entry(key(origin, number, attempt.started_at)).or_default().0.add(attempt, catalogue);
             }),
         }
     }

@@ -16,7 +16,8 @@ use super::numbers::Numbers;
 use super::postings::Postings;
 use super::{ATTEMPT_TEXT, Indexing, STEP_TEXT};
 use crate::conditions::ATTEMPT_KEY;
-use crate::scan::{Keys, Rows, Sieve, decoded, each_group, entries, identity, key_hashes, source_hashes};
+use crate::keys::{KeyHash, Keys};
+use crate::scan::{Rows, Sieve, decoded, each_group, entries, identity};
 
 /// Stands for a number. No UTF-8 has this byte.
 const HOLE: u8 = 0xff;
@@ -104,7 +105,7 @@ struct Entry {
 /// What an attempt has in common with those of other runs.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Role {
-    /// The hash of its key, less that of its source.
+    /// Of its key.
     test: u64,
     script: u32,
 }
@@ -176,8 +177,7 @@ impl Summary {
             columns.push(decoded(column, &Vec::from_iter(entries(column).iter().map(number))));
         }
         summary.entry.numbers = Numbers::new(spaced);
-        let keyed = has_keys.then(|| stored.read(&ATTEMPT_KEY, None)).transpose()?;
-        let (keys, sources) = keyed.map(|rows| (key_hashes(&rows), source_hashes(&rows))).unwrap_or_default();
+        let keys = if has_keys { KeyHash::of_rows(&stored.read(&ATTEMPT_KEY, None)?) } else { Vec::new() };
         let mut script = Vec::new();
         for row in 0..rows.num_rows() {
             let shape = summary
@@ -190,12 +190,10 @@ impl Summary {
             if kind == Kind::Attempt || keys.get(row + 1) != Some(key) {
                 script.sort_unstable();
                 script.dedup();
-                summary
-                    .roles
-                    .push(Role { test: key.wrapping_sub(sources[row]), script: summary.scripts.number(&script) });
+                summary.roles.push(Role { test: key.test, script: summary.scripts.number(&script) });
                 match summary.entry.sources.last_mut() {
-                    Some((source, attempts)) if *source == sources[row] => *attempts += 1,
-                    _ => summary.entry.sources.push((sources[row], 1)),
+                    Some((source, attempts)) if *source == key.source => *attempts += 1,
+                    _ => summary.entry.sources.push((key.source, 1)),
                 }
                 script.clear();
             }
@@ -338,13 +336,13 @@ impl Index {
         self.entries.push(entry);
     }
 
-    /// The hash of each attempt's key, with its script.
-    fn attempts(&self, entry: usize) -> impl Iterator<Item = (u64, usize)> {
+    /// Each attempt's key, with its script.
+    fn attempts(&self, entry: usize) -> impl Iterator<Item = (KeyHash, usize)> {
         let (Entry { roles, sources, .. }, mut start) = (&self.entries[entry], 0);
         sources.iter().flat_map(move |(source, attempts)| {
             start += attempts;
             let roles = roles[start - attempts..start].iter().map(|role| self.roles.items[*role as usize]);
-            roles.map(|Role { test, script }| (source.wrapping_add(test), script as usize))
+            roles.map(|Role { test, script }| (KeyHash { source: *source, test }, script as usize))
         })
     }
 
@@ -425,19 +423,21 @@ impl Matches<'_> {
     /// Adds the attempts that have a matching step in these entries.
     pub(super) fn add_keys(&self, entries: &[usize], keys: &mut Keys) {
         let scripts = self.scripts(|(_, matches)| matches);
-        let mut all = Vec::new();
-        let attempts = entries.iter().flat_map(|entry| self.index.attempts(*entry));
-        attempts.filter(|(_, script)| scripts[*script]).for_each(|(key, _)| all.push(key));
-        keys.extend(all);
+        for entry in entries {
+            let matching = self.index.attempts(*entry).filter(|(_, script)| scripts[*script]);
+            let mut own = Vec::new();
+            matching.for_each(|(key, _)| own.push(key));
+            keys.add(&own);
+        }
     }
 
     /// Counts the attempts again, with what the sieve asks of their keys.
     pub(super) fn recount(&mut self, sieve: &Sieve) {
         let (has_traits, matches) = (self.scripts(|(has_traits, _)| has_traits), self.scripts(|(_, matches)| matches));
-        let passes = |(key, script): &(u64, usize)| {
+        let passes = |(key, script): &(KeyHash, usize)| {
             has_traits[*script]
-                && (matches[*script] || sieve.found_elsewhere.contains(key))
-                && sieve.required.iter().all(|keys| keys.contains(key))
+                && (matches[*script] || sieve.found_elsewhere.contains(*key))
+                && sieve.required.iter().all(|keys| keys.contains(*key))
         };
         for (entry, count) in self.groups.iter_mut().flatten() {
             *count = self.index.attempts(*entry).filter(passes).count();

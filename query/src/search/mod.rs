@@ -17,9 +17,10 @@ use crate::cells;
 use crate::conditions::ATTEMPT_KEY;
 use crate::engine::Session;
 use crate::evidence::{self, STEP_COLUMNS};
+use crate::keys::{KeyHash, Keys};
 use crate::page::Window;
 use crate::questions::ATTEMPT_COLUMNS;
-use crate::scan::{Keys, Rows, Sieve, each_group, key_hashes};
+use crate::scan::{Rows, Sieve, each_group};
 use index::Matches;
 use indexes::ask_index;
 pub(crate) use indexes::{Indexes, Indexing, keep_holding};
@@ -116,7 +117,7 @@ async fn add_keys(session: &Session, kind: Kind, sieve: &Sieve, keys: &mut Keys)
         let (rows, mut hashes) = (Rows::Stored(fetched), Vec::new());
         let chosen = sieve.choose(&rows)?;
         if chosen.count_set_bits() > 0 {
-            let all = key_hashes(&rows.read(&ATTEMPT_KEY, None)?);
+            let all = KeyHash::of_rows(&rows.read(&ATTEMPT_KEY, None)?);
             hashes.extend(chosen.set_indices().map(|row| all[row]));
             hashes.dedup();
         }
@@ -124,7 +125,7 @@ async fn add_keys(session: &Session, kind: Kind, sieve: &Sieve, keys: &mut Keys)
     };
     each_group(groups, hashes)
         .try_for_each(|hashes| {
-            keys.extend(hashes);
+            keys.add(&hashes);
             std::future::ready(Ok(()))
         })
         .await
