@@ -23,6 +23,8 @@ use url::Url;
 use crate::clock::{Clock, WallClock};
 use crate::{LakeError, upkeep};
 
+const SMALL_BYTES: u64 = 4 << 10;
+
 #[derive(Clone, Debug)]
 pub struct Store {
     name: Arc<str>,
@@ -102,13 +104,18 @@ impl Store {
     }
 
     pub(crate) async fn read(&self, path: &Path) -> Result<Option<Bytes>, LakeError> {
-        if self
-            .folder
-            .as_ref()
-            .is_some_and(|folder| folder.join(path.as_ref()).try_exists().is_ok_and(|exists| !exists))
-        {
-            // Each question asks for the next commit, and a change of threads takes longer than this.
-            return Ok(None);
+        // Each question reads its token and asks for the next commit, and a change of threads takes longer than that.
+        if let Some(file) = self.folder.as_ref().map(|folder| folder.join(path.as_ref())) {
+            match file.metadata() {
+                Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
+                Ok(known)
+                    if known.len() <= SMALL_BYTES
+                        && let Ok(content) = fs::read(file) =>
+                {
+                    return Ok(Some(content.into()));
+                }
+                _ => {}
+            }
         }
         self.unless_absent(async { self.objects.get(path).await?.bytes().await }.await)
     }

@@ -44,9 +44,6 @@ ANALYST_SQL = {
         WHERE s.status = 'failed' AND a.status = 'failed' AND a.branch = 'main'
         GROUP BY a.package, a.story, s.type
         ORDER BY failures DESC, a.package, a.story, s.type LIMIT 20""",
-}
-# Once one of these has been profiled, it belongs above, and a new one takes its place.
-UNTUNED_SQL = {
     "retries_by_variant": """
         SELECT variant, retry, count(*) AS n, avg(duration_ms) AS mean_ms FROM attempts
         WHERE status <> 'skipped' GROUP BY variant, retry""",
@@ -66,6 +63,30 @@ UNTUNED_SQL = {
           sum(CASE WHEN status = 'passed' THEN 0 ELSE 1 END) AS other
         FROM attempts WHERE branch = 'main' GROUP BY package, suite HAVING count(*) > 100
         ORDER BY other DESC, package, suite LIMIT 20""",
+}
+# Once one of these has been profiled, it belongs above, and a new one takes its place.
+UNTUNED_SQL = {
+    "saved_by_retries": """
+        SELECT package, test_name, count(*) AS n, max(started_at) AS latest FROM attempts
+        WHERE retry > 0 AND status = 'passed' GROUP BY package, test_name
+        ORDER BY n DESC, package, test_name LIMIT 20""",
+    "failures_by_hour": """
+        SELECT extract(hour FROM started_at) AS hour, count(*) AS n,
+          count(*) FILTER (WHERE status = 'failed') AS failed
+        FROM attempts GROUP BY hour ORDER BY hour""",
+    "longest_in_steps": """
+        SELECT run_id, test_name, variant, retry, count(*) AS n, sum(duration_ms) AS total_ms
+        FROM steps WHERE started_at >= '2026-12-24' GROUP BY run_id, test_name, variant, retry
+        ORDER BY total_ms DESC, run_id, test_name, variant, retry LIMIT 20""",
+    "never_failed": """
+        SELECT package, count(*) AS tests FROM (
+          SELECT package, test_name FROM attempts WHERE branch = 'main' GROUP BY package, test_name
+          HAVING count(*) FILTER (WHERE status = 'failed') = 0) steady
+        GROUP BY package""",
+    "time_on_carts": """
+        SELECT package, type, min(duration_ms) AS least_ms, avg(duration_ms) AS mean_ms,
+          max(duration_ms) AS most_ms
+        FROM steps WHERE label LIKE '%cart%' AND status = 'passed' GROUP BY package, type""",
 }
 
 
