@@ -1,6 +1,8 @@
 """SQL can only read the views, within its limits, and never at the cost of the server."""
 
+import os
 import select
+import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -143,6 +145,19 @@ def test_a_query_is_stopped_at_its_memory_limit(testlake, query):
     answer = server.try_sql(query)
     assert (answer.status, "--sql-memory" in answer.text) == (413, True), answer.text
     assert server.daemon.peak_mib() < 1000
+    assert_recovers(server)
+
+
+def test_a_query_whose_process_is_killed_for_memory_runs_once_more_in_a_new_one(testlake):
+    server = serve(testlake, "--sql-timeout", "10m")
+    asked, killed = start(server, UNYIELDING), set()
+    for _ in range(2):
+        (worker,) = poll_until(lambda: set(workers(server)) - killed, "the query to start")
+        # As Linux does when memory runs out.
+        os.kill(int(worker), signal.SIGKILL)
+        killed.add(worker)
+    answer = answer_on(asked)
+    assert (answer.status, "--sql-memory" in answer.text) == (413, True), answer.text
     assert_recovers(server)
 
 
