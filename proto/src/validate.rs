@@ -95,11 +95,11 @@ fn validate_attempt(attempt: &mut Attempt) -> Result<(), &'static str> {
         if ![PASSED, FAILED, SKIPPED, RUNNING].contains(&result.status.as_str()) {
             return Err("result.status must be passed, failed, skipped or running");
         }
-        result.duration_ms = result.duration_ms.filter(is_duration);
+        result.duration_ms = result.duration_ms.and_then(as_duration);
     }
     for (position, step) in attempt.steps.iter_mut().enumerate() {
         step.index.get_or_insert(position as u32);
-        step.duration_ms = step.duration_ms.filter(is_duration);
+        step.duration_ms = step.duration_ms.and_then(as_duration);
         step.status.make_ascii_lowercase();
         if !["", PASSED, FAILED, SKIPPED].contains(&step.status.as_str()) {
             step.reason = std::mem::take(&mut step.status);
@@ -123,8 +123,9 @@ fn validate_capture(capture: &mut Capture) -> Result<(), &'static str> {
     Ok(())
 }
 
-fn is_duration(duration_ms: &f64) -> bool {
-    duration_ms.is_finite() && *duration_ms >= 0.0
+/// Adding 0 turns -0 into 0: SQL takes them for equal, but sorts them apart.
+fn as_duration(ms: f64) -> Option<f64> {
+    (ms.is_finite() && ms >= 0.0).then_some(ms + 0.0)
 }
 
 #[cfg(test)]

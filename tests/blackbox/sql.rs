@@ -135,6 +135,26 @@ fn what_footers_and_limits_rule_out_changes_no_answer() {
     }
 }
 
+fn lasting(durations: &[f64]) -> Desk {
+    let attempt = |(ms, number): (&f64, usize)| json!({"test": {"name": format!("t{number}")}, "result": {"status": "passed", "duration_ms": ms}});
+    let attempts = Vec::from_iter(durations.iter().zip(0..).map(attempt));
+    Desk::holding("run.ndjson", json!({"run": {"id": "r"}, "attempts": attempts}).to_string())
+}
+
+#[test]
+fn no_function_is_called_for_a_duration_that_no_row_has() {
+    let desk = lasting(&[3.0, 300.0]);
+    let server = desk.listen(&["serve", "--roles", "query", "--sql-memory", "400MiB"]);
+    let query = "SELECT length(repeat('#', CAST(duration_ms AS INT))), count(*) FROM attempts GROUP BY 1 ORDER BY 1";
+    let answer = server.post("/v1/sql", json!({"query": query}).to_string()).send().unwrap();
+    assert_eq!(cells(&answer.error_for_status().unwrap().json().unwrap(), ""), ["3|1", "300|1"]);
+}
+
+#[test]
+fn a_duration_of_minus_zero_sorts_as_zero() {
+    assert_eq!(lasting(&[0.0, -0.0]).rows("SELECT test_name FROM attempts ORDER BY duration_ms, 1"), ["t0", "t1"]);
+}
+
 #[test]
 fn only_rows_that_pass_can_fail_a_query() {
     let desk = lake();
@@ -145,9 +165,7 @@ fn only_rows_that_pass_can_fail_a_query() {
 
 #[test]
 fn a_subquery_can_compare_a_table_with_itself() {
-    let attempts = [0, 1, 2]
-        .map(|ms| json!({"test": {"name": format!("t{ms}")}, "result": {"status": "passed", "duration_ms": ms}}));
-    let desk = Desk::holding("run.ndjson", json!({"run": {"id": "r"}, "attempts": attempts}).to_string());
+    let desk = lasting(&[0.0, 1.0, 2.0]);
     for (comparison, count) in [("> ANY", "2"), (">= ALL", "1")] {
         let query = |table: &str| {
             format!("SELECT count(*) FROM attempts WHERE duration_ms {comparison} (SELECT duration_ms FROM {table})")

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use foldhash::{HashMap, HashSet};
 use futures::TryStreamExt;
+use indexmap::IndexSet;
 use testlake_lake::{DataFile, FetchedGroup, Kind, OpenFile, RowGroup, Snapshot};
 use testlake_proto::{Needle, Problem, fold_into};
 
@@ -31,24 +32,10 @@ pub(super) fn columns(kind: Kind) -> [&'static [&'static str]; 2] {
 }
 
 /// Numbers each distinct item, from 0.
-struct Numbered<T> {
-    items: Vec<T>,
-    numbers: HashMap<T, u32>,
-}
+type Numbered<T> = IndexSet<T, foldhash::fast::RandomState>;
 
-impl<T> Default for Numbered<T> {
-    fn default() -> Self {
-        Self { items: Vec::new(), numbers: HashMap::default() }
-    }
-}
-
-impl<T: Clone + Eq + std::hash::Hash> Numbered<T> {
-    fn number(&mut self, item: &T) -> u32 {
-        self.numbers.get(item).copied().unwrap_or_else(|| {
-            self.items.push(item.clone());
-            *self.numbers.entry(item.clone()).or_insert(self.items.len() as u32 - 1)
-        })
-    }
+fn number_in<T: Clone + Eq + std::hash::Hash>(items: &mut Numbered<T>, item: &T) -> u32 {
+    items.get_index_of(item).unwrap_or_else(|| items.insert_full(item.clone()).0) as u32
 }
 
 /// Each is kept once, and the empty one is number 0.
@@ -176,21 +163,22 @@ impl Summary {
             };
             columns.push(decoded(column, &Vec::from_iter(entries(column).iter().map(number))));
         }
-        summary.entry.numbers = Numbers::new(spaced);
+        summary.entry.numbers = Numbers::new(&spaced);
         let keys = if has_keys { KeyHash::of_rows(&stored.read(&ATTEMPT_KEY, None)?) } else { Vec::new() };
         let mut script = Vec::new();
         for row in 0..rows.num_rows() {
-            let shape = summary
-                .shapes
-                .number(&std::array::from_fn(|column| columns.get(column).map_or(0, |column| column[row])));
-            summary.counts.resize(summary.shapes.items.len(), 0);
+            let shape = number_in(
+                &mut summary.shapes,
+                &std::array::from_fn(|column| columns.get(column).map_or(0, |column| column[row])),
+            );
+            summary.counts.resize(summary.shapes.len(), 0);
             summary.counts[shape as usize] += 1;
             let Some(key) = keys.get(row) else { continue };
             script.push(shape);
             if kind == Kind::Attempt || keys.get(row + 1) != Some(key) {
                 script.sort_unstable();
                 script.dedup();
-                summary.roles.push(Role { test: key.test, script: summary.scripts.number(&script) });
+                summary.roles.push(Role { test: key.test, script: number_in(&mut summary.scripts, &script) });
                 match summary.entry.sources.last_mut() {
                     Some((source, attempts)) if *source == key.source => *attempts += 1,
                     _ => summary.entry.sources.push((key.source, 1)),
@@ -243,8 +231,8 @@ impl Index {
     fn bytes(&self) -> usize {
         2 * self.templates.letters.len()
             + 48 * self.templates.bounds.len()
-            + 160 * self.shapes.items.len()
-            + 64 * self.roles.items.len()
+            + 112 * self.shapes.len()
+            + 48 * self.roles.len()
             + self.listed_bytes
     }
 
@@ -311,28 +299,27 @@ impl Index {
         let templates: Vec<u32> = summary.templates.iter().map(|template| self.templates.number(template)).collect();
         let traits: Vec<u32> = summary.traits.iter().map(|text| self.traits.number(text)).collect();
         let mut shapes = Vec::new();
-        for (own, count) in summary.shapes.items.iter().zip(summary.counts) {
+        for (own, count) in summary.shapes.iter().zip(summary.counts) {
             let shape = std::array::from_fn(
                 |column| if column < searched_columns { &templates } else { &traits }[own[column] as usize],
             );
-            let number = self.shapes.number(&shape);
-            self.postings.resize_with(self.shapes.items.len(), Postings::default);
+            let number = number_in(&mut self.shapes, &shape);
+            self.postings.resize_with(self.shapes.len(), Postings::default);
             self.postings[number as usize].push(self.entries.len() as u32, count);
             shapes.push(number);
         }
-        let (mut entry, mut scripts, known_scripts) = (summary.entry, Vec::new(), self.scripts.items.len());
-        for mut script in summary.scripts.items {
+        let (mut entry, mut scripts, known_scripts) = (summary.entry, Vec::new(), self.scripts.len());
+        for mut script in summary.scripts {
             script.iter_mut().for_each(|shape| *shape = shapes[*shape as usize]);
             script.sort_unstable();
-            scripts.push(self.scripts.number(&script));
+            scripts.push(number_in(&mut self.scripts, &script));
         }
-        let number = |role: &Role| self.roles.number(&Role { script: scripts[role.script as usize], ..*role });
+        let number = |role: &Role| number_in(&mut self.roles, &Role { script: scripts[role.script as usize], ..*role });
         entry.roles = summary.roles.iter().map(number).collect();
         entry.sources.shrink_to_fit();
         self.listed_bytes +=
             5 * shapes.len() + size_of_val(&*entry.roles) + size_of_val(&*entry.sources) + entry.numbers.bytes();
-        self.listed_bytes +=
-            self.scripts.items[known_scripts..].iter().map(|script| 80 + 8 * script.len()).sum::<usize>();
+        self.listed_bytes += self.scripts[known_scripts..].iter().map(|script| 56 + 4 * script.len()).sum::<usize>();
         self.entries.push(entry);
     }
 
@@ -341,7 +328,7 @@ impl Index {
         let (Entry { roles, sources, .. }, mut start) = (&self.entries[entry], 0);
         sources.iter().flat_map(move |(source, attempts)| {
             start += attempts;
-            let roles = roles[start - attempts..start].iter().map(|role| self.roles.items[*role as usize]);
+            let roles = roles[start - attempts..start].iter().map(|role| self.roles[*role as usize]);
             roles.map(|Role { test, script }| (KeyHash { source: *source, test }, script as usize))
         })
     }
@@ -388,9 +375,9 @@ impl Index {
         }));
         let tested = Vec::from_iter((texts.len()..).zip(takes).filter(|(_, takes)| takes.contains(&false)));
         let mut found = vec![(0, if has_many_fits { 0 } else { u8::MAX }); self.entries.len()];
-        let mut shapes = vec![(false, false); self.shapes.items.len()];
+        let mut shapes = vec![(false, false); self.shapes.len()];
         let may_match = needle.is_none() || matches.iter().any(|bits| *bits != 0) || !sieve.found_elsewhere.is_empty();
-        for (number, shape) in self.shapes.items.iter().enumerate().take_while(|_| may_match) {
+        for (number, shape) in self.shapes.iter().enumerate().take_while(|_| may_match) {
             if tested.iter().any(|(column, takes)| !takes[shape[*column] as usize]) {
                 continue;
             }
@@ -412,12 +399,7 @@ impl Index {
 impl Matches<'_> {
     /// For each script, whether `takes` takes one of its shapes.
     fn scripts(&self, takes: impl Fn((bool, bool)) -> bool) -> Vec<bool> {
-        self.index
-            .scripts
-            .items
-            .iter()
-            .map(|script| script.iter().any(|shape| takes(self.shapes[*shape as usize])))
-            .collect()
+        self.index.scripts.iter().map(|script| script.iter().any(|shape| takes(self.shapes[*shape as usize]))).collect()
     }
 
     /// Adds the attempts that have a matching step in these entries.

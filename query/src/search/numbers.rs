@@ -21,9 +21,10 @@ fn places(text: &[u8], words: usize) -> impl Iterator<Item = (usize, u64)> {
 }
 
 impl Numbers {
-    pub(super) fn new(letters: Vec<u8>) -> Self {
+    /// It copies them: a list that is shrunk in place keeps up to half of its memory.
+    pub(super) fn new(letters: &[u8]) -> Self {
         let mut pieces = vec![0; (letters.len() * BITS_PER_PIECE).div_ceil(64)];
-        places(&letters, pieces.len()).for_each(|(word, bit)| pieces[word] |= bit);
+        places(letters, pieces.len()).for_each(|(word, bit)| pieces[word] |= bit);
         Self { letters: letters.into(), pieces: pieces.into() }
     }
 

@@ -7,6 +7,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::Result;
+use datafusion::physical_expr::expressions::{BinaryExpr, CaseExpr, CastExpr};
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExpr, expressions};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
@@ -29,6 +30,7 @@ pub(super) struct Term {
     schema: SchemaRef,
     is_volatile: bool,
     is_monotonic: bool,
+    calls_function: bool,
     /// Shared entries by their address, each with what it gave for them.
     remembered: Mutex<HashMap<usize, (Entries, Option<ArrayRef>)>>,
     /// A number, such as the 1 of `count(*)`, for as many rows as a row group can have.
@@ -77,6 +79,12 @@ fn rows_with(codes: &Codes, is_true: &BooleanBuffer, rows: usize) -> BooleanBuff
     }
 }
 
+fn has_only_operators(expression: &Arc<dyn PhysicalExpr>) -> bool {
+    let is_operator = expression.is::<BinaryExpr>() || expression.is::<CastExpr>() || expression.is::<CaseExpr>();
+    let children = expression.children();
+    children.is_empty() || (is_operator && children.into_iter().all(has_only_operators))
+}
+
 impl Term {
     pub(super) fn new(expression: Arc<dyn PhysicalExpr>, input: &Schema) -> Self {
         let columns = Vec::from_iter(collect_columns(&expression).iter().map(|column| column.index()));
@@ -87,6 +95,7 @@ impl Term {
             schema: Schema::new(Vec::from_iter(input.fields().iter().enumerate().map(field))).into(),
             is_volatile: is_volatile(&expression),
             is_monotonic: is_monotonic(&expression),
+            calls_function: !has_only_operators(&expression),
             expression,
             columns,
             remembered: Mutex::default(),
@@ -110,6 +119,8 @@ impl Term {
             return Ok(Column::Plain(repeated.slice(0, rows)));
         } else if let [only] = self.columns[..]
             && let Some((codes, entries)) = column(only).coded()
+            // A function such as `repeat` would fill the memory for the durations that no row has.
+            && !(self.calls_function && matches!(column(only), Column::Floats(_)))
             && (!self.is_volatile && (entries.is_shared || entries.values.len() < rows))
             && let Some(of_entries) = self.of_entries(entries)
         {
