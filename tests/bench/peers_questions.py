@@ -63,9 +63,6 @@ ANALYST_SQL = {
           sum(CASE WHEN status = 'passed' THEN 0 ELSE 1 END) AS other
         FROM attempts WHERE branch = 'main' GROUP BY package, suite HAVING count(*) > 100
         ORDER BY other DESC, package, suite LIMIT 20""",
-}
-# Once one of these has been profiled, it belongs above, and a new one takes its place.
-UNTUNED_SQL = {
     "saved_by_retries": """
         SELECT package, test_name, count(*) AS n, max(started_at) AS latest FROM attempts
         WHERE retry > 0 AND status = 'passed' GROUP BY package, test_name
@@ -74,6 +71,19 @@ UNTUNED_SQL = {
         SELECT extract(hour FROM started_at) AS hour, count(*) AS n,
           count(*) FILTER (WHERE status = 'failed') AS failed
         FROM attempts GROUP BY hour ORDER BY hour""",
+}
+# Once one of these has been profiled, it belongs above, and a new one takes its place.
+UNTUNED_SQL = {
+    "seconds_by_status": """
+        SELECT status, floor(duration_ms / 1000) AS seconds, count(*) AS n FROM attempts
+        GROUP BY status, seconds HAVING count(*) > 100""",
+    "slower_than_usual": """
+        SELECT a.package, count(*) AS n FROM attempts a JOIN (
+          SELECT package, test_name, avg(duration_ms) AS mean_ms FROM attempts
+          WHERE status = 'passed' GROUP BY package, test_name) usual
+          ON a.package = usual.package AND a.test_name = usual.test_name
+        WHERE a.started_at >= '2026-12-24' AND a.duration_ms > 2.5 * usual.mean_ms
+        GROUP BY a.package""",
     "longest_in_steps": """
         SELECT run_id, test_name, variant, retry, count(*) AS n, sum(duration_ms) AS total_ms
         FROM steps WHERE started_at >= '2026-12-24' GROUP BY run_id, test_name, variant, retry

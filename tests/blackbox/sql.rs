@@ -77,7 +77,7 @@ fn timed_lake() -> Desk {
             let (hour, status) = (dice.u32(..1 + 11 * (number as u32 % 3)), ["passed", "failed"][dice.usize(..2)]);
             let duration_ms =
                 (!number.is_multiple_of(5) || !test.is_multiple_of(20)).then(|| f64::from(dice.u32(..longest)) / 2.0);
-            json!({"test": {"name": format!("t{test}")}, "started_at": format!("2026-03-0{day}T{hour:02}:00:00Z"),
+            json!({"test": {"name": format!("t{test}")}, "started_at": format!("2026-03-0{day}T{hour:02}:{:02}:00Z", test % 3 * 29),
                 "result": {"status": status, "duration_ms": duration_ms}})
         };
         let attempts = Vec::from_iter((20 * number..20 * number + 150).map(&mut attempt));
@@ -114,6 +114,10 @@ fn what_footers_and_limits_rule_out_changes_no_answer() {
         "CAST(started_at AT TIME ZONE '-05:00' AS DATE)",
         "date_trunc('day', started_at)",
         "date_trunc('hour', started_at)",
+        "extract(hour FROM started_at)",
+        "extract(hour FROM started_at AT TIME ZONE '+05:30')",
+        "date_part('dow', started_at) + extract(hour FROM started_at) > 9",
+        "extract(hour FROM started_at) + extract(minute FROM started_at)",
         "date_bin(INTERVAL '7 hours', started_at)",
         "started_at >= '2026-03-04T05:00:00Z'",
         "duration_ms < 2",

@@ -10,6 +10,7 @@ mod extremes;
 mod flight;
 mod fusing;
 mod grouping;
+mod hours;
 mod pruning;
 mod reading;
 mod routes;

@@ -20,6 +20,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
+use datafusion::prelude::SessionConfig;
 use foldhash::HashMap;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
@@ -39,6 +40,9 @@ use crate::scan::stretches;
 /// Requests to the store that one partition has under way.
 const READ_AHEAD: usize = 4;
 
+/// In a session's settings: other processes run its plans, so a list must describe each file and not only name it.
+pub(super) struct ForCluster;
+
 /// What a scan reads, in a form that another process can be given.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(super) struct Subject {
@@ -53,7 +57,7 @@ pub(super) struct Subject {
 pub(super) struct Source {
     /// A scheduler has none.
     pub(super) lake: Option<Lake>,
-    /// By their entries in the log.
+    /// As the list has them.
     pub(super) opened: HashMap<String, Arc<OpenFile>>,
     pub(super) columns: Columns,
 }
@@ -90,18 +94,21 @@ impl Scan {
         groups: Vec<RowGroup>,
         projection: Vec<usize>,
         filters: Vec<Arc<dyn PhysicalExpr>>,
-        partitions: usize,
+        config: &SessionConfig,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let (mut opened, mut tasks) = (HashMap::default(), Vec::new());
+        let is_sent = config.get_extension::<ForCluster>().is_some();
         let mut stretches = Vec::from_iter(stretches(&groups));
         // A project's files have the same dictionaries, and the same groups.
         stretches.sort_by_cached_key(|stretch| (stretch[0].only_text("project"), stretch[0].file.file.day));
         for stretch in stretches {
-            let entry = stretch[0].file.file.entry().map_err(|error| external(error.into()))?;
+            let file = &stretch[0].file.file;
+            let entry =
+                if is_sent { file.entry().map_err(|error| external(error.into()))? } else { file.path.to_string() };
             opened.insert(entry.clone(), stretch[0].file.clone());
             tasks.push((entry, stretch[0].number as u64, stretch.len() as u64));
         }
-        let partitions = partitions.min(tasks.len()).max(1);
+        let partitions = config.target_partitions().min(tasks.len()).max(1);
         let list = |partition: usize| {
             let own = || tasks.iter().skip(partition).step_by(partitions);
             RecordBatch::try_from_iter([

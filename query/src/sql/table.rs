@@ -79,6 +79,6 @@ impl TableProvider for Files {
         let filters =
             filters.iter().map(|filter| state.create_physical_expr(filter.clone(), &schema)).collect::<Result<_>>()?;
         let projection = projection.map_or_else(|| (0..schema.fields().len()).collect(), Vec::from);
-        Scan::plan(&session, self.kinds[0], groups, projection, filters, state.config().target_partitions())
+        Scan::plan(&session, self.kinds[0], groups, projection, filters, state.config())
     }
 }

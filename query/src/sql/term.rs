@@ -17,6 +17,7 @@ use testlake_lake::RowGroup;
 use super::codes::Codes;
 use super::column::{Column, Entries};
 use super::extremes::{extremes, is_monotonic};
+use super::hours::{by_hour, is_hourly};
 
 /// A scan goes project by project, so it works with few shared dictionaries at a time.
 pub(super) const MAX_REMEMBERED: usize = 64;
@@ -30,6 +31,7 @@ pub(super) struct Term {
     schema: SchemaRef,
     is_volatile: bool,
     is_monotonic: bool,
+    is_hourly: bool,
     calls_function: bool,
     /// Shared entries by their address, each with what it gave for them.
     remembered: Mutex<HashMap<usize, (Entries, Option<ArrayRef>)>>,
@@ -95,6 +97,7 @@ impl Term {
             schema: Schema::new(Vec::from_iter(input.fields().iter().enumerate().map(field))).into(),
             is_volatile: is_volatile(&expression),
             is_monotonic: is_monotonic(&expression),
+            is_hourly: is_hourly(&expression),
             calls_function: !has_only_operators(&expression),
             expression,
             columns,
@@ -118,13 +121,9 @@ impl Term {
         } else if let Some(repeated) = self.repeated().filter(|repeated| rows <= repeated.len()) {
             return Ok(Column::Plain(repeated.slice(0, rows)));
         } else if let [only] = self.columns[..]
-            && let Some((codes, entries)) = column(only).coded()
-            // A function such as `repeat` would fill the memory for the durations that no row has.
-            && !(self.calls_function && matches!(column(only), Column::Floats(_)))
-            && (!self.is_volatile && (entries.is_shared || entries.values.len() < rows))
-            && let Some(of_entries) = self.of_entries(entries)
+            && let Some(coded) = self.by_codes(column(only), rows)
         {
-            return Ok(Column::Coded(codes.clone(), of_entries));
+            return Ok(coded);
         }
         let batch = self.batch(rows, |place| Ok(column(place).values()?))?;
         let values = match (self.expression.evaluate(&batch), chosen) {
@@ -146,6 +145,21 @@ impl Term {
             flags => truths(&flags.values()?)?,
         };
         Ok(chosen.map_or_else(|| holds.clone(), |chosen| chosen & &holds))
+    }
+
+    /// From its only column, if that saves work.
+    fn by_codes(&self, column: &Column, rows: usize) -> Option<Column> {
+        // A function such as `repeat` would fill the memory for the durations that no row has.
+        if self.is_volatile || (self.calls_function && matches!(column, Column::Floats(_))) {
+            return None;
+        } else if self.is_hourly
+            && let Some((codes, hours)) = by_hour(column)
+        {
+            return Some(Column::Coded(codes, self.of_entries(&Entries::own(hours))?));
+        }
+        let (codes, entries) =
+            column.coded().filter(|(_, entries)| entries.is_shared || entries.values.len() < rows)?;
+        Some(Column::Coded(codes.clone(), self.of_entries(entries)?))
     }
 
     fn repeated(&self) -> Option<&ArrayRef> {

@@ -24,7 +24,7 @@ use datafusion_proto::protobuf::PhysicalPlanNode;
 use futures::TryStreamExt;
 use testlake_proto::{Problem, ProblemKind, with_causes};
 
-use super::scan::Scan;
+use super::scan::{ForCluster, Scan};
 use super::{Offload, common_rules};
 use crate::engine::{external, problem};
 use codec::Codec;
@@ -54,7 +54,7 @@ pub(super) async fn if_heavy(
     let (state, query) = query.clone().into_parts();
     let config = SessionConfig::new_with_ballista().with_target_partitions(PARTITIONS);
     let state = SessionStateBuilder::new_from_existing(state)
-        .with_config(config.clone().with_create_default_catalog_and_schema(false));
+        .with_config(config.clone().with_create_default_catalog_and_schema(false).with_extension(Arc::new(ForCluster)));
     let state = state.with_physical_optimizer_rules(common_rules()).build();
     let (plan, mut rows, codec) = (state.create_physical_plan(&query).await.map_err(problem)?, 0, Codec::default());
     let count = |node: &Arc<dyn ExecutionPlan>| {
