@@ -20,6 +20,7 @@ from support.stores import Lake, folder_lake
 
 REFERENCE = Path(__file__).resolve().parents[3] / "shared/workload/peers.py"
 COUNTS = "SELECT (SELECT count(*) FROM attempts) AS attempts, (SELECT count(*) FROM steps) AS steps"
+MAX_IDLE_SECONDS = 100
 
 
 def elapsed_ms(call: Callable[[], object]) -> float:
@@ -93,6 +94,7 @@ class Client:
     def __init__(self, server: Server) -> None:
         self.connection = HTTPConnection(server.address, timeout=600)
         self.connection.connect()
+        self.used_at = time.monotonic()
         self.headers = {"authorization": f"Bearer {server.token}"}
 
     def close(self) -> None:
@@ -100,11 +102,15 @@ class Client:
 
     def ask(self, target: str, body: bytes | None = None) -> tuple[float, bytes]:
         """Milliseconds and the answer. With a body it is a POST."""
+        # A server closes an idle connection, and at scale 10 one query can take a peer minutes.
+        if time.monotonic() - self.used_at > MAX_IDLE_SECONDS:
+            self.connection.close()
+            self.connection.connect()
         started = time.perf_counter()
         self.connection.request("GET" if body is None else "POST", target, body, self.headers)
         response = self.connection.getresponse()
         answer = response.read()
-        seconds = time.perf_counter() - started
+        seconds, self.used_at = time.perf_counter() - started, time.monotonic()
         if response.status != 200:
             raise RuntimeError(f"{target} gave {response.status}: {answer[:500]!r}")
         return seconds * 1000, answer
