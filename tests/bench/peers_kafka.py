@@ -23,7 +23,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
-from costs import Cost, backlog_cost, cpu_seconds
+from costs import Cost, backlog_cost, command_cost, cpu_seconds
 from peers_engines import Peers, Testlake
 from support.batches import JSON_HEADERS
 from support.broker import Broker, Topic
@@ -101,7 +101,7 @@ class Backlog:
     @cached_property
     def from_protobuf(self) -> Cost:
         topic = self.broker.create_topic(PARTITIONS)
-        self.testlake.beside("unused").cli.run("ingest", *self.days, *topic.flags)
+        command_cost(self.testlake.beside("unused").cli, "ingest", *self.days, *topic.flags)
         return self.process(topic)
 
     @cached_property
