@@ -195,8 +195,8 @@ impl Catalogue {
 #[derive(Default)]
 pub struct Cataloguer {
     catalogue: Catalogue,
-    /// By hash, so that no text is held twice.
-    texts: HashMap<u128, Text>,
+    /// By hash, so that no text is held twice. As bytes, which need no padding.
+    texts: HashMap<[u8; 16], Text>,
     origins: HashMap<Origin, Id<Origin>>,
     subjects: HashMap<Subject, Id<Subject>>,
     /// By `test_id`. Comparing a few costs less than hashing one.
@@ -227,7 +227,7 @@ impl Cataloguer {
         if text.is_empty() {
             return Text::default();
         }
-        *self.texts.entry(xxh3_128(text.as_bytes())).or_insert_with(|| {
+        *self.texts.entry(xxh3_128(text.as_bytes()).to_ne_bytes()).or_insert_with(|| {
             let Catalogue { letters, bounds, .. } = &mut self.catalogue;
             letters.push_str(text);
             bounds.push(letters.len());

@@ -29,6 +29,8 @@ pub struct Choice<'a> {
     pub(crate) status: Option<Status>,
     /// For each of these, `None` takes all.
     origins: Option<Vec<bool>>,
+    /// Those with such an origin.
+    runs: Option<Vec<bool>>,
     subjects: Option<Vec<bool>>,
     has_steps: Option<&'a HasSteps>,
     verdicts: OnceCell<Arc<Verdicts>>,
@@ -81,13 +83,15 @@ impl<'a> Choice<'a> {
             FAILED => Status::Failed,
             _ => Status::Skipped,
         };
+        let origins = (!of_runs.is_empty()).then(|| Vec::from_iter(catalogue.origins.iter().map(takes_origin)));
         Ok(Self {
             ledger,
             filter,
             since: since.map_or(i64::MIN, Timestamp::micros),
             until: until.map_or(i64::MAX, Timestamp::micros),
             status: filter.known_status()?.map(status),
-            origins: (!of_runs.is_empty()).then(|| catalogue.origins.iter().map(takes_origin).collect()),
+            runs: origins.as_ref().map(|origins| ledger.runs_with(origins)),
+            origins,
             subjects: (!of_tests.is_empty()).then(|| catalogue.subjects.iter().map(takes_subject).collect()),
             has_steps,
             verdicts: OnceCell::new(),
@@ -129,6 +133,8 @@ impl<'a> Choice<'a> {
     pub(crate) fn takes_mark(&self, mark: Mark) -> bool {
         if self.takes_all() {
             return true;
+        } else if self.runs.as_ref().is_some_and(|runs| !runs[mark.run as usize]) {
+            return false;
         }
         let run = self.ledger.run(mark.run);
         // Runs are few, and fit the processor's cache.

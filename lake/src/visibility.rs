@@ -36,10 +36,10 @@ impl Snapshot {
         part.into()
     }
 
-    /// Of those of this kind, the files that may hold rows of this project and one of these runs, and a failure if so asked.
-    pub fn files_with(
+    /// Of these files, those that may hold rows of this project and one of these runs, and a failure if so asked.
+    pub fn files_with<'a>(
         &self,
-        kind: Kind,
+        files: impl Iterator<Item = &'a Arc<DataFile>>,
         project: Option<&str>,
         runs: Option<&[u32]>,
         failure: bool,
@@ -54,7 +54,7 @@ impl Snapshot {
                     .zip(project.as_ref())
                     .is_none_or(|(tags, project)| tags.projects.contains(project))
         };
-        self.files_of(kind).filter(|file| may_hold(file) || self.shared.contains(&file.path)).cloned().collect()
+        files.filter(|file| may_hold(file) || self.shared.contains(&file.path)).cloned().collect()
     }
 }
 

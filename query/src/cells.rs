@@ -2,6 +2,7 @@
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Float64Type, Int32Type, Int64Type, TimestampMicrosecondType};
+use serde::{Serialize, Serializer};
 use serde_json::Value;
 use testlake_proto::Timestamp;
 
@@ -34,20 +35,38 @@ fn text(column: &ArrayRef, row: usize) -> &str {
     }
 }
 
-fn value(column: &ArrayRef, row: usize) -> Value {
-    match column.data_type() {
-        _ if column.is_null(row) => Value::Null,
-        DataType::Int64 => column.as_primitive::<Int64Type>().value(row).into(),
-        DataType::Float64 => column.as_primitive::<Float64Type>().value(row).into(),
-        DataType::Boolean => column.as_boolean().value(row).into(),
-        DataType::Timestamp(..) => {
-            Timestamp::from_micros(column.as_primitive::<TimestampMicrosecondType>().value(row)).to_string().into()
+/// A column, and a row of it.
+struct Cell<'a>(&'a ArrayRef, usize);
+
+impl Serialize for Cell<'_> {
+    fn serialize<S: Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
+        let Self(column, row) = *self;
+        match column.data_type() {
+            _ if column.is_null(row) => json.serialize_none(),
+            DataType::Int64 => json.serialize_i64(column.as_primitive::<Int64Type>().value(row)),
+            DataType::Float64 => json.serialize_f64(column.as_primitive::<Float64Type>().value(row)),
+            DataType::Boolean => json.serialize_bool(column.as_boolean().value(row)),
+            DataType::Timestamp(..) => {
+                Timestamp::from_micros(column.as_primitive::<TimestampMicrosecondType>().value(row)).serialize(json)
+            }
+            DataType::List(_) => {
+                let list = column.as_list::<i32>().value(row);
+                json.collect_seq((0..list.len()).map(|row| Cell(&list, row)))
+            }
+            _ => json.serialize_str(text(column, row)),
         }
-        DataType::List(_) => {
-            let list = column.as_list::<i32>().value(row);
-            (0..list.len()).map(|row| value(&list, row)).collect()
-        }
-        _ => text(column, row).into(),
+    }
+}
+
+impl Cell<'_> {
+    fn value(&self) -> Value {
+        serde_json::to_value(self).expect("a cell is plain data")
+    }
+}
+
+impl Serialize for Row<'_> {
+    fn serialize<S: Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
+        json.collect_map(self.cells())
     }
 }
 
@@ -62,16 +81,20 @@ impl<'a> Row<'a> {
     }
 
     pub(crate) fn value(self, column: &str) -> Value {
-        value(&self.batch[column], self.number)
+        Cell(&self.batch[column], self.number).value()
+    }
+
+    fn cells(self) -> impl Iterator<Item = (&'a str, Cell<'a>)> {
+        let columns = self.batch.schema_ref().fields().iter().zip(self.batch.columns());
+        columns.map(move |(field, column)| (field.name().as_str(), Cell(column, self.number)))
+    }
+
+    /// Without the nulls.
+    pub(crate) fn values(self) -> impl Iterator<Item = (&'a str, Value)> {
+        self.cells().filter(|(_, Cell(column, row))| column.is_valid(*row)).map(|(name, cell)| (name, cell.value()))
     }
 
     pub(crate) fn item(self) -> Item {
-        self.item_from(0)
-    }
-
-    /// Without the columns before this one.
-    pub(crate) fn item_from(self, first_column: usize) -> Item {
-        let columns = self.batch.schema_ref().fields().iter().zip(self.batch.columns()).skip(first_column);
-        columns.map(|(field, column)| (field.name().clone(), value(column, self.number))).collect()
+        self.cells().map(|(name, cell)| (name.into(), cell.value())).collect()
     }
 }

@@ -23,6 +23,7 @@ use crate::page::Item;
 use crate::scan::Footers;
 use crate::search::{Indexes, Indexing};
 use crate::sql::{Columns, local_rules};
+use crate::unresolved::{Findings, Unresolved};
 use crate::{cells, views};
 
 /// Past it, sorts and groupings spill to temporary files.
@@ -67,6 +68,7 @@ pub(crate) struct Shared {
     pub(crate) columns: Columns,
     pub(crate) books: RwLock<Books>,
     pub(crate) footers: Footers,
+    pub(crate) findings: Findings,
     pub(crate) indexes: Indexes,
     /// Indexes pay only from the second question on.
     pub(crate) indexing: Option<Indexing>,
@@ -77,6 +79,7 @@ pub(crate) struct Version {
     pub(crate) queries: Arc<Shared>,
     pub(crate) snapshot: Arc<Snapshot>,
     pub(crate) has_open_attempts: bool,
+    pub(crate) unresolved: OnceCell<Arc<Unresolved>>,
     /// With the minute that they are of.
     pub(crate) interrupted: Mutex<(i64, Vec<RecordBatch>)>,
     pub(crate) runs: OnceCell<RecordBatch>,
@@ -102,9 +105,9 @@ impl Scope {
         columns: Columns,
         indexing: Option<Indexing>,
     ) -> Self {
-        let (books, footers, indexes) = Default::default();
+        let (books, footers, findings, indexes) = Default::default();
         Self {
-            shared: Shared { lake, projects, environment, columns, books, footers, indexes, indexing }.into(),
+            shared: Shared { lake, projects, environment, columns, books, footers, findings, indexes, indexing }.into(),
             latest: Arc::default(),
         }
     }
@@ -212,6 +215,7 @@ impl Session {
                 queries,
                 snapshot,
                 has_open_attempts,
+                unresolved: OnceCell::new(),
                 interrupted: Mutex::default(),
                 runs: OnceCell::new(),
                 context: OnceLock::new(),

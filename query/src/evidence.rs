@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use arrow::array::RecordBatch;
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::Int64Type;
 use axum::body::Bytes;
-use serde_json::Value;
+use serde::Serialize;
 use serde_json::value::to_raw_value;
 use testlake_lake::Kind;
 use testlake_proto::{FAILED, Filter, Page, Problem, ProblemKind, TextTest};
@@ -59,11 +60,12 @@ pub(crate) fn tests_for(rows: &[Item], columns: &[&'static str]) -> Vec<(&'stati
 }
 
 /// Steps or captures, by attempt.
-#[derive(Default)]
 pub(crate) struct Evidence {
+    kind: Kind,
+    /// Without the attempts' keys.
     batches: Vec<RecordBatch>,
-    /// Its attempt's key, its batch and its row there; sorted.
-    places: Vec<(KeyHash, u32, u32)>,
+    /// Its attempt's key, its step, its batch and its row there; sorted.
+    places: Vec<(KeyHash, i64, u32, u32)>,
     /// A row can pass two sieves.
     may_repeat: bool,
 }
@@ -79,50 +81,56 @@ impl Evidence {
         let columns =
             [&ATTEMPT_KEY, columns.unwrap_or(if kind == Kind::Step { &STEP_COLUMNS } else { &CAPTURE_COLUMNS })]
                 .concat();
-        let mut evidence = Self { may_repeat: sieves.len() > 1, ..Self::default() };
+        let mut evidence = Self { kind, batches: Vec::new(), places: Vec::new(), may_repeat: sieves.len() > 1 };
+        let own = Vec::from_iter(ATTEMPT_KEY.len()..columns.len());
         for sieve in sieves {
-            evidence.batches.extend(session.select(kind, sieve, &columns).await?);
-        }
-        for (rows, batch) in evidence.batches.iter().zip(0..) {
-            evidence.places.extend(KeyHash::of_rows(rows).into_iter().zip(0..).map(|(key, row)| (key, batch, row)));
+            for rows in session.select(kind, sieve, &columns).await? {
+                let (steps, batch) = (rows["step_index"].as_primitive::<Int64Type>(), evidence.batches.len() as u32);
+                let places = KeyHash::of_rows(&rows).into_iter().zip(steps).zip(0..);
+                evidence.places.extend(places.map(|((key, step), row)| (key, step.unwrap_or(i64::MAX), batch, row)));
+                evidence.batches.push(rows.project(&own).map_err(internal)?);
+            }
         }
         evidence.places.sort_unstable();
         Ok(evidence)
     }
 
     /// In order.
-    pub(crate) fn of(&self, attempt: &Item) -> Vec<Item> {
-        let place = std::array::from_fn(|column| page::text(attempt, ATTEMPT_KEY[column]));
-        let key = KeyHash::of(place, attempt["retry"].as_u64().unwrap_or_default() as u32);
-        let own =
-            self.places[self.places.partition_point(|place| place.0 < key)..].iter().take_while(|place| place.0 == key);
-        let item = |(_, batch, row): &(KeyHash, u32, u32)| {
-            Row::new(&self.batches[*batch as usize], *row as usize).item_from(ATTEMPT_KEY.len())
-        };
-        let mut rows: Vec<Item> = own.map(item).collect();
-        fn names(row: &Item) -> (&str, Reverse<&str>, &str) {
-            (page::text(row, "capture_kind"), Reverse(page::text(row, "phase")), page::text(row, "name"))
+    pub(crate) fn of(&self, attempt: KeyHash) -> Vec<Row<'_>> {
+        let own = self.places[self.places.partition_point(|place| place.0 < attempt)..].iter();
+        let mut rows = Vec::from_iter(
+            own.take_while(|place| place.0 == attempt)
+                .map(|(_, step, batch, row)| (*step, Row::new(&self.batches[*batch as usize], *row as usize))),
+        );
+        if self.kind == Kind::Capture {
+            rows.sort_by_key(|(step, row)| {
+                (*step, row.text("capture_kind"), Reverse(row.text("phase")), row.text("name"))
+            });
         }
-        let index = |row: &Item| row["step_index"].as_i64().unwrap_or(i64::MAX);
-        rows.sort_by(|one, other| index(one).cmp(&index(other)).then_with(|| names(one).cmp(&names(other))));
-        rows.dedup_by(|one, next| self.may_repeat && one == next);
-        rows
+        rows.dedup_by(|(_, one), (_, next)| self.may_repeat && one.values().eq(next.values()));
+        rows.into_iter().map(|(_, row)| row).collect()
     }
 }
 
-/// Gives each attempt its `steps` and `captures`: those that pass a sieve of their kind.
-pub(crate) async fn add_rows(
+/// An attempt with its evidence.
+#[derive(Serialize)]
+pub(crate) struct Whole<'a, Attempt> {
+    #[serde(flatten)]
+    pub(crate) attempt: Attempt,
+    pub(crate) steps: Vec<Row<'a>>,
+    pub(crate) captures: Vec<Row<'a>>,
+}
+
+/// The page, of these attempts with their steps and captures: those that pass a sieve of their kind.
+pub(crate) async fn nest(
     session: &Session,
-    attempts: &mut [Item],
-    sieves: Vec<(Kind, Sieve)>,
-) -> Result<(), Problem> {
-    if attempts.is_empty() {
-        return Ok(());
-    }
+    page: Page,
+    attempts: &[Item],
+    sieves: &[(Kind, Sieve)],
+) -> Result<Page, Problem> {
     let tests = tests_for(attempts, &["run_id", "test_id", "project", "package"]);
-    let (steps, captures) = read_both(session, &tests, &sieves).await?;
-    attempts.iter_mut().for_each(|attempt| attach(attempt, &steps, &captures));
-    Ok(())
+    let (steps, captures) = read_both(session, &tests, if attempts.is_empty() { &[] } else { sieves }).await?;
+    nested(page, attempts, &steps, &captures)
 }
 
 /// The steps and the captures that meet the tests, and pass a sieve of their kind.
@@ -138,25 +146,21 @@ pub(crate) async fn read_both(
     futures::try_join!(of_kind(Kind::Step), of_kind(Kind::Capture))
 }
 
-pub(crate) fn attach(attempt: &mut Item, steps: &Evidence, captures: &Evidence) {
-    for (name, rows) in [("steps", steps), ("captures", captures)] {
-        let rows = rows.of(attempt).into_iter().map(Value::from).collect();
-        attempt.insert(name.into(), rows);
-    }
+pub(crate) fn nested(page: Page, attempts: &[Item], steps: &Evidence, captures: &Evidence) -> Result<Page, Problem> {
+    let whole = |attempt| {
+        let place = std::array::from_fn(|column| page::text(attempt, ATTEMPT_KEY[column]));
+        let key = KeyHash::of(place, attempt["retry"].as_u64().unwrap_or_default() as u32);
+        Whole { attempt, steps: steps.of(key), captures: captures.of(key) }
+    };
+    widened(page, &Vec::from_iter(attempts.iter().map(whole)), &["steps", "captures"])
 }
 
 pub(crate) fn everything() -> Vec<(Kind, Sieve)> {
     vec![(Kind::Step, Sieve::default()), (Kind::Capture, Sieve::default())]
 }
 
-pub(crate) async fn nest(session: &Session, page: Page, sieves: Vec<(Kind, Sieve)>) -> Result<Page, Problem> {
-    let mut attempts = page::parsed(&page)?;
-    add_rows(session, &mut attempts, sieves).await?;
-    widened(page, &attempts, &["steps", "captures"])
-}
-
 /// With these items, which have more columns.
-pub(crate) fn widened(mut page: Page, items: &[Item], columns: &[&str]) -> Result<Page, Problem> {
+pub(crate) fn widened(mut page: Page, items: &[impl Serialize], columns: &[&str]) -> Result<Page, Problem> {
     page.items = items.iter().map(|item| to_raw_value(item).map_err(internal)).collect::<Result<_, _>>()?;
     page.columns.extend(columns.iter().map(|column| (*column).into()));
     Ok(page)

@@ -28,15 +28,22 @@ const LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
 pub(crate) struct Reader {
     pub(crate) ledger: Ledger,
-    /// For each part of the ledger. `None` is the interrupted attempts, which are read anew each time.
+    /// For each part of the ledger. `None` is the interrupted attempts.
     files: Vec<Option<Arc<DataFile>>>,
+    interrupted: Vec<RecordBatch>,
     documents: Vec<Document>,
     begun: Instant,
 }
 
 impl Default for Reader {
     fn default() -> Self {
-        Self { ledger: Ledger::default(), files: Vec::new(), documents: Vec::new(), begun: Instant::now() }
+        Self {
+            ledger: Ledger::default(),
+            files: Vec::new(),
+            interrupted: Vec::new(),
+            documents: Vec::new(),
+            begun: Instant::now(),
+        }
     }
 }
 
@@ -61,7 +68,10 @@ impl Reader {
             *self = Self::default();
         }
         self.read_annotations(&session.queries.lake, snapshot).await?;
-        let stays = |file: &Option<Arc<DataFile>>| file.as_ref().is_some_and(|file| snapshot.holds(&file.path));
+        // They are mostly of old runs, so adding them anew would have nearly all of the ledger arranged again.
+        let interrupted = session.interrupted(&Sieve::default()).await?;
+        let are_same = interrupted == self.interrupted;
+        let stays = |file: &Option<Arc<DataFile>>| file.as_ref().map_or(are_same, |file| snapshot.holds(&file.path));
         self.ledger.retain(&Vec::from_iter(self.files.iter().map(stays)));
         self.files.retain(stays);
         let known: foldhash::HashSet<_> = self.files.iter().flatten().map(|file| &file.path).collect();
@@ -72,7 +82,6 @@ impl Reader {
         };
         let wanted: Vec<_> = snapshot.files().filter(is_wanted).cloned().collect();
         self.ledger.reserve(wanted.iter().filter(|file| file.kind == Kind::Attempt).map(|file| file.rows()).sum());
-        let interrupted = session.interrupted(&Sieve::default()).await?;
         let mut opened = session.open(wanted).await?;
         // What leaves the ledger moves all that came after it, and today's files leave soonest.
         opened.sort_by_key(|opened| (opened.file.day, Reverse(opened.file.size_bytes)));
@@ -80,8 +89,9 @@ impl Reader {
         while let Some((file, batches)) = reads.try_next().await? {
             self.add(file.kind, Some(file), &batches);
         }
-        if !interrupted.is_empty() {
+        if !interrupted.is_empty() && !self.files.iter().any(Option::is_none) {
             self.add(Kind::Attempt, None, &interrupted);
+            self.interrupted = interrupted;
         }
         self.ledger.arrange();
         Ok(())

@@ -2,14 +2,18 @@
 
 use std::hash::BuildHasher;
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
 use foldhash::quality::FixedState;
 use foldhash::{HashMap, HashSet};
+use futures::TryStreamExt;
+use testlake_lake::RowGroup;
+use testlake_proto::Problem;
 
 use crate::conditions::ATTEMPT_KEY;
-use crate::scan::{decoded, entries};
+use crate::scan::{Rows, Sieve, decoded, each_group, entries};
 
 /// Among the columns of [`ATTEMPT_KEY`].
 const SOURCE: Range<usize> = 0..4;
@@ -81,6 +85,26 @@ impl Keys {
 
     pub(crate) fn contains(&self, key: KeyHash) -> bool {
         self.0.get(&key.source).is_some_and(|tests| tests.contains(&key.test))
+    }
+
+    /// Those of the rows that pass.
+    pub(crate) async fn add_passing(&mut self, groups: Vec<RowGroup>, sieve: &Sieve) -> Result<(), Problem> {
+        let sieve = Arc::new(sieve.clone());
+        let hashes = move |fetched| {
+            let (rows, mut hashes) = (Rows::Stored(fetched), Vec::new());
+            let chosen = sieve.choose(&rows)?;
+            if chosen.count_set_bits() > 0 {
+                let all = KeyHash::of_rows(&rows.read(&ATTEMPT_KEY, None)?);
+                hashes.extend(chosen.set_indices().map(|row| all[row]));
+                hashes.dedup();
+            }
+            Ok(hashes)
+        };
+        let add = |hashes: Vec<KeyHash>| {
+            self.add(&hashes);
+            std::future::ready(Ok(()))
+        };
+        each_group(groups, hashes).try_for_each(add).await
     }
 
     pub(crate) fn add(&mut self, keys: &[KeyHash]) {

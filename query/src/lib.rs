@@ -20,6 +20,7 @@ mod runs;
 mod scan;
 mod search;
 mod sql;
+mod unresolved;
 mod views;
 
 pub use annotate::{Annotate, Annotated, MAX_FILE_BYTES, Quarantine};

@@ -122,6 +122,11 @@ impl Window {
         self.skip + self.limit
     }
 
+    /// With no items yet.
+    pub(crate) fn page_of(self, total: usize, columns: &[&str]) -> Page {
+        self.with_next(Page { total, columns: columns.iter().map(|name| (*name).into()).collect(), ..Page::default() })
+    }
+
     pub fn with_next(self, page: Page) -> Page {
         let next = self.skip + self.limit;
         Page { next: (next < page.total).then(|| next.to_string()), ..page }
@@ -172,19 +177,22 @@ pub fn cell_text(value: &Value) -> String {
 }
 
 /// Text that a spreadsheet would run as a formula gets an apostrophe before it.
-pub(crate) fn spreadsheet_cell(value: &Value) -> String {
-    match value.as_str() {
-        Some(text) if text.trim_start_matches(' ').starts_with(['=', '+', '-', '@', '\t', '\r']) => format!("'{text}"),
-        _ => cell_text(value),
+pub(crate) fn spreadsheet_cell(value: Value) -> String {
+    match value {
+        Value::String(text) if text.trim_start_matches(' ').starts_with(['=', '+', '-', '@', '\t', '\r']) => {
+            format!("'{text}")
+        }
+        Value::String(text) => text,
+        other => cell_text(&other),
     }
 }
 
 pub fn write_csv(page: &Page, out: impl Write) -> io::Result<()> {
     let mut csv = csv::Writer::from_writer(out);
-    csv.write_record(page.columns.iter().map(|name| spreadsheet_cell(&name.as_str().into())))?;
+    csv.write_record(page.columns.iter().map(|name| spreadsheet_cell(name.as_str().into())))?;
     for item in &page.items {
-        let item: Value = serde_json::from_str(item.get())?;
-        csv.write_record(page.columns.iter().map(|name| spreadsheet_cell(&item[name])))?;
+        let mut item: Value = serde_json::from_str(item.get())?;
+        csv.write_record(page.columns.iter().map(|name| spreadsheet_cell(item[name].take())))?;
     }
     csv.flush()
 }

@@ -126,14 +126,14 @@ impl Queries {
             let batches = session.attempts(&in_place_of(&run, sieve), &ATTEMPT_COLUMNS).await?;
             let mut attempts =
                 cells::items(window.sorted(&batches, &IN_A_RUN.map(|column| (column, false)))?.as_slice());
-            let mut columns =
-                [&ATTEMPT_COLUMNS, evidence::add_verdicts(&session, &mut attempts, &filter).await?].concat();
-            if asked.steps {
-                evidence::add_rows(&session, &mut attempts, evidence::everything()).await?;
-                columns.extend(["steps", "captures"]);
-            }
-            let tests = Page { total: batches.iter().map(|rows| rows.num_rows()).sum(), ..Page::default() };
-            run.insert("tests".into(), json!(evidence::widened(window.with_next(tests), &attempts, &columns)?));
+            let columns = [&ATTEMPT_COLUMNS, evidence::add_verdicts(&session, &mut attempts, &filter).await?].concat();
+            let tests = window.page_of(batches.iter().map(|rows| rows.num_rows()).sum(), &columns);
+            let tests = if asked.steps {
+                evidence::nest(&session, tests, &attempts, &evidence::everything()).await
+            } else {
+                evidence::widened(tests, &attempts, &[])
+            };
+            run.insert("tests".into(), json!(tests?));
             Ok(run.into())
         })
         .await
@@ -187,10 +187,8 @@ async fn one_test(
             page::text(attempt, "status").to_owned(),
         )
     });
-    let page =
-        Page { total: found.len(), columns: columns.iter().map(|name| (*name).into()).collect(), ..Page::default() };
+    let total = found.len();
     let mut found: Vec<Item> = found.into_iter().take(window.end()).skip(window.skip).collect();
-    found.iter_mut().for_each(|attempt| evidence::attach(attempt, &steps, &captures));
-    let verdict_columns = evidence::add_verdicts(session, &mut found, filter).await?;
-    evidence::widened(window.with_next(page), &found, &[&["steps", "captures"], verdict_columns].concat())
+    let columns = [&columns, evidence::add_verdicts(session, &mut found, filter).await?].concat();
+    evidence::nested(window.page_of(total, &columns), &found, &steps, &captures)
 }

@@ -178,7 +178,7 @@ async fn choose(
 
 pub(crate) async fn list(session: &Session, asked: &Runs, filter: &Filter, window: Window) -> Result<Page, Problem> {
     let (runs, total) = choose(session, asked, filter, window).await?;
-    evidence::widened(window.with_next(Page { total, ..Page::default() }), &runs, &COLUMNS)
+    evidence::widened(window.page_of(total, &COLUMNS), &runs, &[])
 }
 
 pub(crate) async fn all(session: &Session, filter: &Filter) -> Result<Vec<Item>, Problem> {

@@ -4,10 +4,10 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{cast, filter_record_batch};
-use arrow::datatypes::{DataType, Int32Type, TimestampMicrosecondType};
+use arrow::datatypes::{DataType, Int32Type, SchemaRef, TimestampMicrosecondType};
 use foldhash::{HashMap, HashSet};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use testlake_lake::{DataFile, FetchedGroup, Kind, OpenFile, RowGroup, Snapshot, run_tag};
@@ -91,6 +91,12 @@ pub(crate) fn coded(rows: &RecordBatch) -> Result<RecordBatch, Problem> {
         .map_err(internal)
 }
 
+/// With the types of another schema of the same columns.
+pub(crate) fn converted(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch, Problem> {
+    let columns = rows.columns().iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
+    RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>().map_err(internal)?).map_err(internal)
+}
+
 /// For each row, what its dictionary's entry has.
 pub(crate) fn decoded<T: Copy + Default>(column: &ArrayRef, of_entry: &[T]) -> Vec<T> {
     let codes = column.as_dictionary::<Int32Type>().keys();
@@ -114,7 +120,11 @@ fn rows_with(column: &ArrayRef, is_hit: &[bool]) -> BooleanBuffer {
         return BooleanBuffer::new_unset(codes.len());
     }
     let values = codes.values();
-    let hits = BooleanBuffer::collect_bool(codes.len(), |row| is_hit.get(values[row] as usize) == Some(&true));
+    let hits = match is_hit.iter().zip(0..).filter(|(is_hit, _)| **is_hit).take(2).collect::<Vec<_>>()[..] {
+        // A comparison has vector instructions, and a look-up has none.
+        [(_, only)] => BooleanArray::from_unary(codes, |code| code == only).into_parts().0,
+        _ => BooleanBuffer::collect_bool(codes.len(), |row| is_hit.get(values[row] as usize) == Some(&true)),
+    };
     codes.nulls().map_or(hits.clone(), |nulls| &hits & nulls.inner())
 }
 
@@ -183,6 +193,20 @@ impl Sieve {
             TextTest::OneOf(texts) => group.has_one_of(column, texts),
             _ => None,
         }
+    }
+
+    /// Those of a snapshot's files that the log does not rule out.
+    pub(crate) fn may_take_of<'a>(
+        &self,
+        snapshot: &Snapshot,
+        files: impl Iterator<Item = &'a Arc<DataFile>>,
+    ) -> Vec<Arc<DataFile>> {
+        let listed = self.tests.iter().filter(|(column, _)| *column == "run_id").find_map(|(_, test)| test.listed());
+        let runs = listed.map(|runs| Vec::from_iter(runs.into_iter().map(run_tag)));
+        let wants_failures = self.exact("status") == Some(testlake_proto::FAILED);
+        let mut files = snapshot.files_with(files, self.exact("project"), runs.as_deref(), wants_failures);
+        files.retain(|file| self.takes_times(file.times()) != Some(false));
+        files
     }
 
     pub(crate) fn may_take(&self, group: &RowGroup) -> bool {
@@ -300,12 +324,7 @@ impl Session {
 
     /// The files of this kind that the log does not rule out.
     pub(crate) fn files(&self, kind: Kind, sieve: &Sieve) -> Vec<Arc<DataFile>> {
-        let listed = sieve.tests.iter().filter(|(column, _)| *column == "run_id").find_map(|(_, test)| test.listed());
-        let runs = listed.map(|runs| Vec::from_iter(runs.into_iter().map(run_tag)));
-        let wants_failures = sieve.exact("status") == Some(testlake_proto::FAILED);
-        let mut files = self.snapshot.files_with(kind, sieve.exact("project"), runs.as_deref(), wants_failures);
-        files.retain(|file| sieve.takes_times(file.times()) != Some(false));
-        files
+        sieve.may_take_of(&self.snapshot, self.snapshot.files_of(kind))
     }
 
     /// The row groups of this kind that the log and the footers do not rule out.
@@ -346,13 +365,14 @@ impl Session {
             tests: sieve.tests.iter().filter(|(column, _)| *column == "run_id").cloned().collect(),
             ..Sieve::default()
         };
-        if self.files(Kind::OpenAttempt, &of_runs).is_empty() {
+        if self.files(Kind::OpenAttempt, &of_runs).is_empty() || self.unresolved().await?.is_empty() {
             return Ok(Vec::new());
         }
         let (mut known, minute) = (self.interrupted.lock().await, self.minute());
         if known.0 != minute {
-            let rows: Vec<_> =
-                self.stream("SELECT * FROM stored.interrupted_attempts").await?.try_collect().await.map_err(problem)?;
+            // In order, so that the ledger can tell when they are the same as before.
+            let sql = format!("SELECT * FROM stored.interrupted_attempts ORDER BY {}", ATTEMPT_KEY.join(", "));
+            let rows: Vec<_> = self.stream(&sql).await?.try_collect().await.map_err(problem)?;
             *known = (minute, rows.iter().map(coded).collect::<Result<_, _>>()?);
         }
         Ok(known.1.clone())

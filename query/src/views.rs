@@ -3,47 +3,60 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
+use arrow::array::{AsArray, RecordBatch};
+use arrow::compute::concat_batches;
+use arrow::datatypes::TimestampMicrosecondType;
 use async_trait::async_trait;
 use datafusion::catalog::{SchemaProvider, TableProvider};
 use datafusion::common::Result;
+use datafusion::dataframe::DataFrame;
+use datafusion::datasource::MemTable;
 use testlake_lake::Kind;
+use testlake_proto::{TextTest, Timestamp};
 
 use crate::analyses::{self, View};
-use crate::conditions::{ATTEMPT_KEY, same_attempt};
+use crate::cells::Row;
+use crate::conditions::{ATTEMPT_KEY, condition};
 use crate::engine::{Session, Version, external};
 use crate::locators;
-use crate::sql::Files;
+use crate::scan::{Sieve, converted};
+use crate::sql::{Files, table_schema};
+use crate::unresolved::Unresolved;
 
 pub(crate) const CATALOG: &str = "testlake";
 pub(crate) const SCHEMAS: [&str; 2] = ["public", "stored"];
 
-const FILES: [(&str, &[Kind]); 6] = [
-    ("stored.runs", &[Kind::Run, Kind::RunUpdate]),
-    ("stored.attempts", &[Kind::Attempt]),
-    ("stored.open_attempts", &[Kind::OpenAttempt]),
-    ("public.steps", &[Kind::Step]),
-    ("public.captures", &[Kind::Capture]),
-    ("public.rejects", &[Kind::Reject]),
-];
+/// An attempt that is silent for longer was interrupted.
+const SILENCE_SECONDS: i64 = 3600;
 
-type Definition = fn(&Session) -> String;
+#[derive(Clone, Copy)]
+enum Definition {
+    Files(&'static [Kind]),
+    Query(fn() -> String),
+    /// These three depend on the open rows that have no result.
+    Attempts,
+    Interrupted,
+    Unresolved,
+}
 
-const QUERIES: [(&str, Definition); 6] = [
-    ("public.runs", |_| include_str!("sql/runs.sql").into()),
-    ("public.attempts", |session| {
-        let interrupted =
-            if session.has_open_attempts { "UNION ALL SELECT * FROM stored.interrupted_attempts" } else { "" };
-        format!("SELECT * FROM stored.attempts {interrupted}")
-    }),
-    ("public.locators", |_| locators::of("true")),
-    ("stored.sources", |_| include_str!("sql/sources.sql").into()),
-    ("stored.unresolved_attempts", |_| unresolved_attempts()),
-    ("stored.interrupted_attempts", |_| interrupted_attempts()),
+const DEFINITIONS: [(&str, Definition); 13] = [
+    ("public.runs", Definition::Query(|| include_str!("sql/runs.sql").into())),
+    ("public.attempts", Definition::Attempts),
+    ("public.locators", Definition::Query(|| locators::of("true"))),
+    ("public.steps", Definition::Files(&[Kind::Step])),
+    ("public.captures", Definition::Files(&[Kind::Capture])),
+    ("public.rejects", Definition::Files(&[Kind::Reject])),
+    ("stored.sources", Definition::Query(|| include_str!("sql/sources.sql").into())),
+    ("stored.unresolved_rows", Definition::Unresolved),
+    ("stored.unresolved_attempts", Definition::Query(unresolved_attempts)),
+    ("stored.interrupted_attempts", Definition::Interrupted),
+    ("stored.runs", Definition::Files(&[Kind::Run, Kind::RunUpdate])),
+    ("stored.attempts", Definition::Files(&[Kind::Attempt])),
+    ("stored.open_attempts", Definition::Files(&[Kind::OpenAttempt])),
 ];
 
 pub(crate) fn names(schema: &str) -> Vec<String> {
-    let full_names = QUERIES.map(|(name, _)| name).into_iter().chain(FILES.map(|(name, _)| name));
-    let own = full_names.filter_map(|name| name.strip_prefix(schema)?.strip_prefix('.'));
+    let own = DEFINITIONS.iter().filter_map(|(name, _)| name.strip_prefix(schema)?.strip_prefix('.'));
     own.chain(analyses::views().map(|(name, _)| name).into_iter().filter(|_| schema == SCHEMAS[0]))
         .map(String::from)
         .collect()
@@ -76,46 +89,70 @@ impl SchemaProvider for Schema {
             return Ok(None);
         };
         let full_name = format!("{}.{name}", self.name);
-        let table: Arc<dyn TableProvider> =
-            if let Some((_, kinds)) = FILES.iter().find(|(known, _)| *known == full_name) {
-                Arc::new(Files { version: self.version.clone(), kinds })
-            } else if let Some((_, sql)) = QUERIES.iter().find(|(known, _)| *known == full_name) {
-                session.context().sql(&sql(&session)).await?.into_view()
-            } else {
-                // It holds the version, so it is not kept there.
-                let analysis = analyses::views().into_iter().find(|(known, _)| *known == name);
-                let view = analysis.map(|(_, analysis)| View::new(session, analysis)).transpose();
-                return Ok(view.map_err(external)?.map(|view| Arc::new(view) as _));
-            };
+        let Some((_, definition)) = DEFINITIONS.into_iter().find(|(known, _)| *known == full_name) else {
+            // It holds the version, so it is not kept there.
+            let analysis = analyses::views().into_iter().find(|(known, _)| *known == name);
+            let view = analysis.map(|(_, analysis)| View::new(session, analysis)).transpose();
+            return Ok(view.map_err(external)?.map(|view| Arc::new(view) as _));
+        };
+        let files = |kinds| Arc::new(Files { version: self.version.clone(), kinds });
+        let query = async |sql: String| session.context().sql(&sql).await.map(DataFrame::into_view);
+        let unresolved = async || session.unresolved().await.cloned().map_err(external);
+        let table: Arc<dyn TableProvider> = match definition {
+            Definition::Files(kinds) => files(kinds),
+            Definition::Query(sql) => query(sql()).await?,
+            Definition::Attempts if unresolved().await?.is_empty() => files(&[Kind::Attempt]),
+            Definition::Attempts => {
+                query("SELECT * FROM stored.attempts UNION ALL SELECT * FROM stored.interrupted_attempts".into())
+                    .await?
+            }
+            Definition::Interrupted => query(interrupted_attempts(&*unresolved().await?)).await?,
+            Definition::Unresolved => Arc::new(in_memory(&*unresolved().await?)?),
+        };
         planned().insert(name.into(), table.clone());
         Ok(Some(table))
     }
+}
+
+fn in_memory(unresolved: &Unresolved) -> Result<MemTable> {
+    let schema = table_schema(Kind::OpenAttempt);
+    let batches: Vec<RecordBatch> =
+        unresolved.batches().map(|rows| converted(rows, &schema)).collect::<Result<_, _>>().map_err(external)?;
+    MemTable::try_new(schema.clone(), vec![vec![concat_batches(&schema, &batches)?]])
 }
 
 /// The latest word on each attempt that has no result.
 fn unresolved_attempts() -> String {
     format!(
         "SELECT * FROM (
-             SELECT begun.*, row_number() OVER (PARTITION BY {key} ORDER BY begun.active_at DESC, begun.error DESC NULLS LAST) AS age
-             FROM stored.open_attempts begun LEFT ANTI JOIN stored.attempts done ON {same})
+             SELECT *, row_number() OVER (PARTITION BY {} ORDER BY active_at DESC, error DESC NULLS LAST) AS age
+             FROM stored.unresolved_rows)
          WHERE age = 1",
-        key = ATTEMPT_KEY.map(|column| format!("begun.{column}")).join(", "),
-        same = same_attempt("begun", "done"),
+        ATTEMPT_KEY.join(", "),
     )
 }
 
-fn interrupted_attempts() -> String {
+fn interrupted_attempts(unresolved: &Unresolved) -> String {
     let column = |name: &str| match name {
         "status" => "'failed' AS status".to_owned(),
         "reason" => "'interrupted' AS reason".to_owned(),
         _ => format!("begun.\"{name}\""),
     };
-    let columns: Vec<String> = Kind::Attempt.schema().fields().iter().map(|field| column(field.name())).collect();
+    let columns = Vec::from_iter(Kind::Attempt.schema().fields().iter().map(|field| column(field.name()))).join(", ");
+    // Only for the others does it matter whether their source has ended.
+    let silent_until = Timestamp::now().micros() - SILENCE_SECONDS * 1_000_000;
+    let recent = Vec::from_iter(unresolved.batches().flat_map(|rows| {
+        let times = rows["active_at"].as_primitive::<TimestampMicrosecondType>().values().iter().enumerate();
+        times.filter(|(_, time)| **time >= silent_until).map(|(row, _)| Row::new(rows, row).text("run_id"))
+    }));
+    if recent.is_empty() {
+        return format!("SELECT {columns} FROM stored.unresolved_attempts begun");
+    }
     format!(
-        "SELECT {} FROM stored.unresolved_attempts begun JOIN stored.sources origin
+        "SELECT {columns} FROM stored.unresolved_attempts begun LEFT JOIN (SELECT * FROM stored.sources WHERE {}) origin
              ON begun.project = origin.project AND begun.package = origin.package AND begun.run_id = origin.run_id
                 AND begun.source = origin.source
-         WHERE origin.has_ended OR begun.active_at < now() - INTERVAL '1 hour'",
-        columns.join(", ")
+         WHERE origin.has_ended OR begun.active_at < now() - INTERVAL '{SILENCE_SECONDS} seconds'",
+        condition(&Sieve { tests: vec![("run_id", TextTest::among(recent))], ..Sieve::default() }),
     )
 }

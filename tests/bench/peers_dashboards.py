@@ -3,9 +3,12 @@
 Clients and senders keep to a schedule. The headline time counts from when a request was due, so a
 server that stalls cannot hide it by holding up later requests. A client that is still behind a
 second after the end gives up, and its remaining questions count with their wait so far.
+
+The lake also gets one attempt that never has a result, as a lake with live reporters has.
 """
 
 import gzip
+import json
 import math
 import random
 import re
@@ -26,6 +29,10 @@ CLIENTS = 32
 EVENTS_PER_SECOND = 20_000
 EVENTS_PER_POST = 2_000
 SENDERS = 64
+INTERRUPTED = {
+    "run": {"id": "crashed", "started_at": "2026-11-02T10:00:00Z"},
+    "attempts": [{"test": {"name": "never ends"}}],
+}
 DAY = re.compile(rb'(?<=started_at":")\d{4}-\d\d-\d\d')
 
 
@@ -88,6 +95,7 @@ def dashboards(peers: Peers, original: Testlake, samples: list[Sample], seconds:
         ThreadPoolExecutor(CLIENTS + SENDERS) as pool,
     ):
         with closing(Client(server)) as client:
+            client.ask("/v1/events", json.dumps(INTERRUPTED).encode())
             for call in warm_up.values():
                 client.ask(call.target)
         start = time.perf_counter() + 0.5
@@ -135,5 +143,5 @@ def dashboards(peers: Peers, original: Testlake, samples: list[Sample], seconds:
     )
     if unsent := len(since_due) - sum(map(len, times.values())):
         print(f"Overloaded: {unsent} questions were never sent, so the bold row is a lower bound.")
-    stored, expected = sum(testlake.counts()), sum(peers.counts) + sent
+    stored, expected = sum(testlake.counts()), sum(peers.counts) + sent + 1
     return [] if stored == expected else [f"dashboards: {stored} events stored, not {expected}"]

@@ -71,9 +71,6 @@ ANALYST_SQL = {
         SELECT extract(hour FROM started_at) AS hour, count(*) AS n,
           count(*) FILTER (WHERE status = 'failed') AS failed
         FROM attempts GROUP BY hour ORDER BY hour""",
-}
-# Once one of these has been profiled, it belongs above, and a new one takes its place.
-UNTUNED_SQL = {
     "seconds_by_status": """
         SELECT status, floor(duration_ms / 1000) AS seconds, count(*) AS n FROM attempts
         GROUP BY status, seconds HAVING count(*) > 100""",
@@ -84,6 +81,17 @@ UNTUNED_SQL = {
           ON a.package = usual.package AND a.test_name = usual.test_name
         WHERE a.started_at >= '2026-12-24' AND a.duration_ms > 2.5 * usual.mean_ms
         GROUP BY a.package""",
+}
+# Once one of these has been profiled, it belongs above, and a new one takes its place.
+UNTUNED_SQL = {
+    "busiest_commits": """
+        SELECT commit, count(DISTINCT run_id) AS runs, count(*) AS n, sum(duration_ms) AS total_ms
+        FROM attempts WHERE started_at >= '2026-12-01' GROUP BY commit
+        ORDER BY total_ms DESC, commit LIMIT 20""",
+    "long_steps_by_test": """
+        SELECT package, test_name, count(*) AS n, max(duration_ms) AS most_ms FROM steps
+        WHERE duration_ms > 2000 GROUP BY package, test_name
+        ORDER BY n DESC, package, test_name LIMIT 20""",
     "longest_in_steps": """
         SELECT run_id, test_name, variant, retry, count(*) AS n, sum(duration_ms) AS total_ms
         FROM steps WHERE started_at >= '2026-12-24' GROUP BY run_id, test_name, variant, retry

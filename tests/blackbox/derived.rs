@@ -83,17 +83,12 @@ fn compare(desk: &Desk, server: &Server, dice: &mut fastrand::Rng) {
     }
 }
 
-fn ask(server: &Server, query: &str) -> Vec<String> {
-    let answer = server.post("/v1/sql?limit=0", json!({"query": query}).to_string()).send().unwrap();
-    cells(&answer.error_for_status().unwrap().json().unwrap(), "")
-}
-
 /// A server's SQL has an index, and a command's has none.
 fn compare_sql(desk: &Desk, server: &Server, dice: &mut fastrand::Rng) {
     let mut hits = 0;
     for (table, [column, other]) in [("steps", ["label", "url"]), ("attempts", ["stdout", "test_name"])] {
         eventually("true", || {
-            let plan = ask(server, &format!("EXPLAIN SELECT 1 FROM {table} WHERE {column} LIKE '%wombat%'"));
+            let plan = server.sql(&format!("EXPLAIN SELECT 1 FROM {table} WHERE {column} LIKE '%wombat%'"));
             plan.concat().contains("rows=0,").to_string()
         });
         let texts = desk.rows(&format!("SELECT {column} FROM {table} ORDER BY 1"));
@@ -119,7 +114,7 @@ fn compare_sql(desk: &Desk, server: &Server, dice: &mut fastrand::Rng) {
             filters.iter().zip(0..).map(|(filter, n)| format!("SELECT {n}, count(*) FROM {table} WHERE {filter}"));
         let query = format!("{} ORDER BY 1", Vec::from_iter(counts).join(" UNION ALL "));
         let unindexed = desk.rows(&query);
-        assert_eq!(ask(server, &query), unindexed, "{filters:#?}");
+        assert_eq!(server.sql(&query), unindexed, "{filters:#?}");
         hits += unindexed.iter().filter(|row| !row.ends_with("|0")).count();
     }
     assert!(hits > 60, "{hits}");
@@ -156,8 +151,8 @@ fn sql_indexes_no_file_that_is_large_beside_its_memory() {
     let desk = Desk::holding("runs.ndjson", lines((1..=5).map(run)));
     let server = desk.listen(&["serve", "--roles", "query", "--sql-memory", "400MiB"]);
     eventually("true", || {
-        let plan = ask(&server, "EXPLAIN SELECT 1 FROM attempts WHERE stdout LIKE '%wombat%'");
+        let plan = server.sql("EXPLAIN SELECT 1 FROM attempts WHERE stdout LIKE '%wombat%'");
         plan.concat().contains("rows=140,").to_string()
     });
-    assert_eq!(ask(&server, "SELECT count(*) FROM attempts WHERE stdout LIKE '69 and%'"), ["5"]);
+    assert_eq!(server.sql("SELECT count(*) FROM attempts WHERE stdout LIKE '69 and%'"), ["5"]);
 }

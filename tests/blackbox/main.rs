@@ -9,6 +9,7 @@ mod fixtures;
 mod folders;
 mod formats;
 mod gateway;
+mod interrupted;
 mod kafka;
 mod live;
 mod projects;

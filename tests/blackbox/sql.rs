@@ -92,10 +92,6 @@ fn timed_lake() -> Desk {
 fn what_footers_and_limits_rule_out_changes_no_answer() {
     let desk = timed_lake();
     let server = desk.listen(&["serve", "--roles", "query"]);
-    let ask = |query: &str| {
-        let answer = server.post("/v1/sql?limit=0", json!({"query": query}).to_string()).send().unwrap();
-        cells(&answer.error_for_status().unwrap().json().unwrap(), "")
-    };
     let mut queries = Vec::new();
     for key in ["duration_ms", "started_at", "retry"] {
         for order in ["", "DESC", "NULLS FIRST", "DESC NULLS LAST"] {
@@ -107,7 +103,7 @@ fn what_footers_and_limits_rule_out_changes_no_answer() {
             }
         }
     }
-    says(&ask(&format!("EXPLAIN {}", queries[0])).concat(), &["top=true"]);
+    says(&server.sql(&format!("EXPLAIN {}", queries[0])).concat(), &["top=true"]);
     for key in [
         "CAST(started_at AS DATE)",
         "CAST(started_at AS TIME)",
@@ -122,6 +118,9 @@ fn what_footers_and_limits_rule_out_changes_no_answer() {
         "started_at >= '2026-03-04T05:00:00Z'",
         "duration_ms < 2",
         "duration_ms <> 0.5",
+        "floor(duration_ms / 100)",
+        "ceil(duration_ms - 1)",
+        "CAST(round(duration_ms) AS BIGINT) / 7",
     ] {
         for totals in ["count(*)", "max(started_at), sum(duration_ms)"] {
             queries.push(format!("SELECT {key}, {totals} FROM attempts GROUP BY 1 ORDER BY 1"));
@@ -133,9 +132,9 @@ fn what_footers_and_limits_rule_out_changes_no_answer() {
     }
     for query in queries {
         let fenced = "FROM (SELECT * FROM attempts ORDER BY test_id LIMIT 1000000) attempts";
-        let expected = ask(&query.replace("FROM attempts", fenced));
+        let expected = server.sql(&query.replace("FROM attempts", fenced));
         assert!(!expected.is_empty(), "{query}");
-        assert_eq!(ask(&query), expected, "{query}");
+        assert_eq!(server.sql(&query), expected, "{query}");
     }
 }
 
@@ -150,8 +149,7 @@ fn no_function_is_called_for_a_duration_that_no_row_has() {
     let desk = lasting(&[3.0, 300.0]);
     let server = desk.listen(&["serve", "--roles", "query", "--sql-memory", "400MiB"]);
     let query = "SELECT length(repeat('#', CAST(duration_ms AS INT))), count(*) FROM attempts GROUP BY 1 ORDER BY 1";
-    let answer = server.post("/v1/sql", json!({"query": query}).to_string()).send().unwrap();
-    assert_eq!(cells(&answer.error_for_status().unwrap().json().unwrap(), ""), ["3|1", "300|1"]);
+    assert_eq!(server.sql(query), ["3|1", "300|1"]);
 }
 
 #[test]

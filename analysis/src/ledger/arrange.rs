@@ -174,14 +174,9 @@ impl Ledger {
         };
         let mut is_touched: Vec<bool> = self.cases.iter_mut().map(truncated).collect();
         let unchanged: HashSet<u32> = shift.numbers[shift.first as usize..].iter().flatten().copied().collect();
-        let results: Vec<u32> = catalogue
-            .outcomes
-            .iter()
-            .map(|outcome| [Mark::SKIPPED, 0, Mark::PASSED][outcome.status as usize])
-            .collect();
-        let first_block = self.blocks.partition_point(|block| self.run_of_origin[block.origin.index()] < shift.first);
-        for block in &self.blocks[first_block..] {
-            let run = self.run_of_origin[block.origin.index()];
+        let statuses = Vec::from_iter(catalogue.outcomes.iter().map(|outcome| outcome.status));
+        for block in &self.blocks[self.first_block_of(shift.first)..] {
+            let run = self.run_of(block);
             let is_changed = !unchanged.contains(&run);
             for (number, attempt) in block.attempts.clone().zip(&attempts[block.attempts.clone()]) {
                 let case = self.case_of_subject[attempt.subject.index()] as usize;
@@ -190,12 +185,12 @@ impl Ledger {
                     // Doubling would waste as much as all histories take.
                     marks.reserve_exact(1 + marks.len() / 8);
                 }
-                marks.push(Mark { attempt: number as u32, run, result: results[attempt.outcome.index()] });
+                marks.push(Mark::new(run, number, statuses[attempt.outcome.index()]));
                 is_touched[case] |= is_changed;
             }
         }
         let order = |mark: &Mark| {
-            let attempt = &attempts[mark.attempt as usize];
+            let attempt = &attempts[mark.attempt(&self.failures)];
             let (origin, outcome) = (&catalogue[attempt.origin], &catalogue[attempt.outcome]);
             // Of two results for one try, the failure has the last word.
             let result = (outcome.status == Status::Failed, outcome.status, &catalogue[outcome.error]);
@@ -210,7 +205,7 @@ impl Ledger {
                 self.runs[tries[0].run as usize].cases += u32::from(!tries.iter().all(|mark| mark.is_skip()));
             }
             if let Some(latest) =
-                case.marks.last().filter(|_| *is_touched).map(|mark| attempts[mark.attempt as usize].subject)
+                case.marks.last().filter(|_| *is_touched).map(|mark| attempts[mark.attempt(&self.failures)].subject)
             {
                 is_renamed |= std::mem::replace(&mut case.subject, latest) != latest;
             }
@@ -245,7 +240,7 @@ impl Ledger {
         let later =
             history[position + 1..].iter().take_while(|later| later.run == mark.run).find(|later| !later.is_skip());
         Failure {
-            attempt: mark.attempt,
+            attempt: mark.attempt(&self.failures) as u32,
             case,
             run: mark.run,
             position: position as u32,
@@ -291,7 +286,7 @@ impl Ledger {
             by_time.then_with(|| (name(one.case), one.position).cmp(&(name(other.case), other.position)))
         });
         for (failure, number) in failures[settled..].iter().zip(settled as u32..) {
-            self.cases[failure.case as usize].marks[failure.position as usize].result = number;
+            self.cases[failure.case as usize].marks[failure.position as usize].list_as(number);
             self.kept_verdicts.push(judged.remove(&(failure.case, failure.position)));
         }
         self.failures = failures;
@@ -299,13 +294,14 @@ impl Ledger {
 
     /// Those of the runs from this one on.
     fn add_failures(&self, first_run: u32, failures: &mut Vec<Failure>) {
-        let first_block = self.blocks.partition_point(|block| self.run_of_origin[block.origin.index()] < first_run);
-        let counts = self.blocks[first_block..].iter().map(|block| block.tally.counts[Status::Failed as usize]);
+        let counts = self.blocks[self.first_block_of(first_run)..]
+            .iter()
+            .map(|block| block.tally.counts[Status::Failed as usize]);
         failures.reserve(counts.sum::<u64>() as usize);
         let steps = self.telling_steps(first_run);
         for (case, number) in self.cases.iter().zip(0..) {
             let failed = (case.start_of(first_run)..case.marks.len())
-                .filter(|position| case.marks[*position].failure().is_some());
+                .filter(|position| case.marks[*position].is_unlisted_failure());
             failures.extend(failed.map(|position| self.failure(number, position, &steps)));
         }
     }

@@ -1,6 +1,7 @@
 //! All attempts, arranged for analysis: by run, and by test and variant in the order of the runs.
 
 mod arrange;
+mod mark;
 mod parts;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ use foldhash::{HashMap, HashSet};
 use crate::catalogue::{Status, Symptom};
 use crate::verdicts::Verdicts;
 use crate::{Annotations, Attempt, AttemptKey, Catalogue, Cataloguer, Id, Origin, Subject, Text};
+pub(crate) use mark::Mark;
 pub use parts::Part;
 
 pub(crate) const DAY_MICROS: i64 = 86_400_000_000;
@@ -48,15 +50,6 @@ pub(crate) struct Tally {
     pub(crate) timed: u64,
     /// Whole microseconds add up alike in any order.
     pub(crate) duration_micros: i64,
-}
-
-/// An attempt in its case's history.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Mark {
-    pub(crate) attempt: u32,
-    pub(crate) run: u32,
-    /// Its failure's number, or one of the two constants.
-    result: u32,
 }
 
 /// A test in a variant.
@@ -138,23 +131,6 @@ impl Tally {
     }
 }
 
-impl Mark {
-    const PASSED: u32 = u32::MAX;
-    const SKIPPED: u32 = u32::MAX - 1;
-
-    pub(crate) fn failure(self) -> Option<usize> {
-        (self.result < Self::SKIPPED).then_some(self.result as usize)
-    }
-
-    pub(crate) fn is_pass(self) -> bool {
-        self.result == Self::PASSED
-    }
-
-    pub(crate) fn is_skip(self) -> bool {
-        self.result == Self::SKIPPED
-    }
-}
-
 /// The marks of each run.
 pub(crate) fn by_run(marks: &[Mark]) -> impl DoubleEndedIterator<Item = &[Mark]> {
     marks.chunk_by(|one, next| one.run == next.run)
@@ -176,7 +152,7 @@ impl Ledger {
     }
 
     pub(crate) fn attempt(&self, mark: Mark) -> &Attempt {
-        &self.attempts[mark.attempt as usize]
+        &self.attempts[mark.attempt(&self.failures)]
     }
 
     pub(crate) fn run(&self, number: u32) -> &Run {
@@ -195,13 +171,25 @@ impl Ledger {
         self.catalogue.given(self.catalogue[self.attempts[failure.attempt as usize].outcome].error)
     }
 
+    /// For each run, whether one of its origins is chosen.
+    pub(crate) fn runs_with(&self, origins: &[bool]) -> Vec<bool> {
+        let mut runs = vec![false; self.runs.len()];
+        self.blocks.iter().for_each(|block| runs[self.run_of(block) as usize] |= origins[block.origin.index()]);
+        runs
+    }
+
+    fn run_of(&self, block: &Block) -> u32 {
+        self.run_of_origin[block.origin.index()]
+    }
+
+    /// The place of its first block, or of a later run's.
+    fn first_block_of(&self, run: u32) -> usize {
+        self.blocks.partition_point(|block| self.run_of(block) < run)
+    }
+
     pub(crate) fn attempts_of_run(&self, run: u32) -> impl Iterator<Item = &Attempt> {
-        let run_of = |block: &Block| self.run_of_origin[block.origin.index()];
-        let blocks = &self.blocks[self.blocks.partition_point(|block| run_of(block) < run)..];
-        blocks
-            .iter()
-            .take_while(move |block| run_of(block) == run)
-            .flat_map(|block| &self.attempts[block.attempts.clone()])
+        let blocks = &self.blocks[self.first_block_of(run)..self.first_block_of(run + 1)];
+        blocks.iter().flat_map(|block| &self.attempts[block.attempts.clone()])
     }
 
     pub(crate) fn annotations(&self, project: Text) -> Option<&Annotations> {

@@ -21,7 +21,7 @@ pub struct Part {
 /// A part whose attempts are in the one list of all.
 pub(super) struct Held {
     attempts: usize,
-    pub(super) failed_steps: Vec<FailedStep>,
+    pub(super) failed_steps: Box<[FailedStep]>,
     pub(super) environments: Vec<(Id<Origin>, Text)>,
 }
 
@@ -86,8 +86,9 @@ impl Ledger {
         self.changes().of_cases = true;
     }
 
-    pub fn add(&mut self, Part { attempts, mut failed_steps, environments }: Part) {
-        failed_steps.shrink_to_fit();
+    pub fn add(&mut self, Part { attempts, failed_steps, environments }: Part) {
+        // A copy, since a list that is shrunk in place keeps up to half of its memory.
+        let failed_steps = Box::from(failed_steps.as_slice());
         self.changes().note_steps(&failed_steps, 1);
         self.parts.push(Held { attempts: attempts.len(), failed_steps, environments });
         self.attempts.extend(&attempts);

@@ -90,7 +90,7 @@ pub(super) fn judge(past: Past<'_>, case: u32, verdicts: &mut Verdicts) {
             same.iter().flat_map(|episode| std::iter::repeat(episode).zip(episode.commits.iter().enumerate()))
         {
             let time = ledger.run(ledger.failures[failures[0]].run).started_at;
-            let by = |rule: Rule, witness: Option<u32>, count: usize| Judgement { rule, witness, count };
+            let by = Judgement::new;
             let is_default = episode.branch.is_none();
             let judgement =
                 match (episode.parents(on_default, time).find(|parent| !parent.is_flake()), episode.as_flake) {
@@ -136,7 +136,7 @@ fn prove(
             passed_in(mark.run).map(|run| (Rule::PassedOnCommit, run))
         };
         if let Some((rule, witness)) = proof {
-            verdicts[failure] = Some(Judgement { rule, witness: Some(witness), count: 1 });
+            verdicts[failure] = Some(Judgement::new(rule, Some(witness), 1));
             proofs.insert(ledger.failures[failure].signature, mark.run);
         }
     }
@@ -235,9 +235,9 @@ fn find_flakes(same: &mut [Episode], proof: Option<u32>, passes: usize) {
         let others = (failing_commits - if is_own { streak } else { 0 }) as f64;
         let usual_rate = (others + 0.5) / (others + passes as f64 + 1.0);
         episode.as_flake = Some(if streak >= MIN_STREAK && usual_rate.powf(streak as f64) < STREAK_CHANCE {
-            Judgement { rule: Rule::StoppedPassing, witness: episode.last_pass, count: streak }
+            Judgement::new(Rule::StoppedPassing, episode.last_pass, streak)
         } else {
-            Judgement { rule, witness: Some(witnesses[usize::from(witnesses[0] == episode.first_run)]), count }
+            Judgement::new(rule, Some(witnesses[usize::from(witnesses[0] == episode.first_run)]), count)
         });
     }
 }

@@ -35,13 +35,17 @@ pub(crate) struct Judgement {
     /// The run that shows it.
     pub(crate) witness: Option<u32>,
     /// Of what the rule counts.
-    pub(crate) count: usize,
+    count: u32,
 }
 
 /// By failure. `None` for one that was not asked about.
 pub(crate) type Verdicts = Vec<Option<Judgement>>;
 
 impl Judgement {
+    fn new(rule: Rule, witness: Option<u32>, count: usize) -> Self {
+        Self { rule, witness, count: count as u32 }
+    }
+
     pub(crate) fn verdict(&self) -> Verdict {
         use Rule::*;
         match self.rule {

@@ -113,11 +113,11 @@ impl Past<'_> {
                 suspects.extend(victims.map(|number| (number, tests)));
             } else {
                 precedent = precedent.or(witness);
-                victims.for_each(|number| verdicts[number] = Some(Judgement { rule, witness, count: tests }));
+                victims.for_each(|number| verdicts[number] = Some(Judgement::new(rule, witness, tests)));
             }
         }
         for (number, count) in suspects.into_iter().filter(|_| precedent.is_some()) {
-            verdicts[number] = Some(Judgement { rule: Rule::KnownOutage, witness: precedent, count });
+            verdicts[number] = Some(Judgement::new(Rule::KnownOutage, precedent, count));
         }
     }
 

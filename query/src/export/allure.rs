@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 use testlake_proto::{FAILED, Problem, Timestamp, content_digest};
 
-use super::{Out, content, items};
+use super::{Out, Whole, content};
 use crate::engine::{Session, internal};
 use crate::evidence;
 use crate::page::{Item, text};
@@ -26,6 +26,10 @@ async fn send_file(name: &str, content: &[u8], out: &Out) -> Result<(), Problem>
         [header.as_bytes(), content, &CLOSING[..content.len().next_multiple_of(BLOCK_BYTES) - content.len()]].concat(),
     )
     .await
+}
+
+fn items<'a>(attempt: &'a Item, list: &str) -> impl Iterator<Item = &'a Item> {
+    attempt[list].as_array().into_iter().flatten().filter_map(Value::as_object)
 }
 
 fn attachment_name(capture: &Item) -> Option<String> {
@@ -87,8 +91,9 @@ fn result(attempt: &Item, uuid: &str) -> Value {
     result
 }
 
-pub(super) async fn write(session: &Session, attempts: &[Item], out: &Out) -> Result<(), Problem> {
-    for attempt in attempts {
+pub(super) async fn write(session: &Session, attempts: &[Whole<'_>], out: &Out) -> Result<(), Problem> {
+    for whole in attempts {
+        let Value::Object(attempt) = &json!(whole) else { unreachable!("it is a struct") };
         let captures: Vec<_> = items(attempt, "captures")
             .filter_map(|capture| Some((attachment_name(capture)?, text(capture, "digest"))))
             .collect();

@@ -8,6 +8,7 @@ mod rows;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow::array::RecordBatch;
 use foldhash::{HashMap, HashSet};
 use futures::{FutureExt, Stream, StreamExt, stream};
 use testlake_lake::Kind;
@@ -15,8 +16,10 @@ use testlake_proto::{Export, ExportFormat, Filter, Problem, ProblemKind, TextTes
 use tokio::sync::{SemaphorePermit, mpsc};
 
 use crate::cells::{self, Row};
+use crate::conditions::ATTEMPT_KEY;
 use crate::engine::{Queries, Session, internal};
 use crate::evidence::Evidence;
+use crate::keys::KeyHash;
 use crate::page::{Item, text};
 use crate::runs::PLACE;
 use crate::scan::Sieve;
@@ -24,11 +27,13 @@ use crate::{evidence, runs, search};
 
 /// Read together, unless one run has more.
 const ATTEMPTS_AT_ONCE: u64 = 20_000;
-/// Held as JSON together.
+/// Written together.
 const ATTEMPTS_PER_PIECE: usize = 200;
 /// So the tries of a test are neighbours.
 const IN_A_RUN: [&str; 4] = ["suite", "test_name", "test_id", "variant"];
 const RUNS_AT_ONCE: usize = 500;
+
+type Whole<'a> = evidence::Whole<'a, Row<'a>>;
 
 /// Takes the output, a piece at a time.
 struct Out {
@@ -92,6 +97,12 @@ fn run_of(row: &Item) -> [&str; 3] {
     PLACE.map(|column| text(row, column))
 }
 
+fn by_run(batches: &[RecordBatch]) -> HashMap<[&str; 3], Vec<Row<'_>>> {
+    let mut runs = HashMap::<_, Vec<_>>::default();
+    cells::rows(batches).for_each(|row| runs.entry(PLACE.map(|column| row.text(column))).or_default().push(row));
+    runs
+}
+
 async fn export_runs(
     session: &Session,
     asked: &Export,
@@ -133,10 +144,9 @@ async fn export_runs(
     )?;
     let heard = if format == ExportFormat::Native { native::heard(session, &of_runs).await? } else { Vec::new() };
 
-    let mut by_run = HashMap::<_, Vec<Row<'_>>>::default();
-    cells::rows(&attempts).for_each(|row| by_run.entry(PLACE.map(|column| row.text(column))).or_default().push(row));
+    let (mut attempts, mut heard) = (by_run(&attempts), by_run(&heard));
     for run in runs {
-        let mut own = by_run.remove(&run_of(run)).unwrap_or_default();
+        let mut own = attempts.remove(&run_of(run)).unwrap_or_default();
         own.sort_by_cached_key(|row| {
             let (source, is_open) = (row.text("source"), row.text("status").is_empty());
             (
@@ -147,36 +157,29 @@ async fn export_runs(
                 row.value("conflict") == true,
             )
         });
-        let whole = |row: &Row<'_>| {
-            let mut attempt = row.item();
-            evidence::attach(&mut attempt, &steps, &captures);
-            attempt
-        };
+        let wholes = own.iter().map(|&attempt| {
+            let place = std::array::from_fn(|column| attempt.text(ATTEMPT_KEY[column]));
+            let key = KeyHash::of(place, attempt.value("retry").as_u64().unwrap_or_default() as u32);
+            Whole { attempt, steps: steps.of(key), captures: captures.of(key) }
+        });
+        let wholes = Vec::from_iter(wholes);
         match format {
             // A search chooses only the runs of its hits.
             ExportFormat::Native if own.is_empty() && !is_whole => {}
             ExportFormat::Native => {
-                let heard = Vec::from_iter(heard.iter().filter(|row| run_of(row) == run_of(run)));
-                native::write(session, &heard, &own, [&steps, &captures], out).await?
+                native::write(session, heard.remove(&run_of(run)).unwrap_or_default(), &wholes, out).await?
             }
             ExportFormat::Junit => junit::write(run, &own, out).await?,
-            _ => {
-                for piece in own.chunks(ATTEMPTS_PER_PIECE) {
-                    let attempts = Vec::from_iter(piece.iter().map(whole));
-                    match format {
-                        ExportFormat::Csv => out.send(rows::csv(&attempts)?).await?,
-                        ExportFormat::Allure => allure::write(session, &attempts, out).await?,
-                        _ => out.send(rows::ndjson(&attempts)?).await?,
-                    }
+            ExportFormat::Allure => allure::write(session, &wholes, out).await?,
+            ExportFormat::Csv | ExportFormat::Ndjson => {
+                let write = if format == ExportFormat::Csv { rows::csv } else { rows::ndjson };
+                for piece in wholes.chunks(ATTEMPTS_PER_PIECE) {
+                    out.send(write(piece)?).await?;
                 }
             }
         }
     }
     Ok(())
-}
-
-fn items<'a>(attempt: &'a Item, list: &str) -> impl Iterator<Item = &'a Item> {
-    attempt[list].as_array().into_iter().flatten().filter_map(serde_json::Value::as_object)
 }
 
 async fn content(session: &Session, project: &str, digest: &str) -> Result<axum::body::Bytes, Problem> {

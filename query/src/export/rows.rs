@@ -3,9 +3,9 @@
 use serde_json::Value;
 use testlake_proto::Problem;
 
-use super::items;
+use super::Whole;
 use crate::engine::internal;
-use crate::page::{Item, spreadsheet_cell, text};
+use crate::page::spreadsheet_cell;
 
 /// TanCat's, which scripts may read by position.
 const FIRST_COLUMNS: [&str; 11] = [
@@ -53,30 +53,30 @@ pub(super) fn csv_header() -> Result<Vec<u8>, Problem> {
     csv.into_inner().map_err(internal)
 }
 
-pub(super) fn csv(attempts: &[Item]) -> Result<Vec<u8>, Problem> {
+pub(super) fn csv(attempts: &[Whole<'_>]) -> Result<Vec<u8>, Problem> {
     let mut csv = writer("");
-    for attempt in attempts {
-        let of_steps = |column: &'static str| items(attempt, "steps").map(move |step| text(step, column));
+    for Whole { attempt, steps, .. } in attempts {
+        let of_steps = |column: &'static str| steps.iter().map(move |step| step.text(column));
         let first: [Value; 11] = [
-            attempt["test_name"].clone(),
-            attempt["condition"].clone(),
-            attempt["story"].clone(),
-            attempt["status"].clone(),
-            of_steps("url").filter(|url| !url.is_empty()).last().into(),
-            of_steps("type").count().into(),
+            attempt.value("test_name"),
+            attempt.value("condition"),
+            attempt.value("story"),
+            attempt.value("status"),
+            of_steps("url").rfind(|url| !url.is_empty()).into(),
+            steps.len().into(),
             Vec::from_iter(of_steps("type")).join("|").into(),
             Vec::from_iter(of_steps("label")).join("|").into(),
-            attempt["duration_ms"].as_f64().map(|duration| duration.round() / 1000.0).into(),
-            attempt["package"].clone(),
-            attempt["file"].clone(),
+            attempt.value("duration_ms").as_f64().map(|duration| duration.round() / 1000.0).into(),
+            attempt.value("package"),
+            attempt.value("file"),
         ];
-        csv.write_record(first.iter().chain(FURTHER_COLUMNS.map(|column| &attempt[column])).map(spreadsheet_cell))
-            .map_err(internal)?;
+        let further = FURTHER_COLUMNS.map(|column| attempt.value(column));
+        csv.write_record(first.into_iter().chain(further).map(spreadsheet_cell)).map_err(internal)?;
     }
     csv.into_inner().map_err(internal)
 }
 
-pub(super) fn ndjson(attempts: &[Item]) -> Result<Vec<u8>, Problem> {
+pub(super) fn ndjson(attempts: &[Whole<'_>]) -> Result<Vec<u8>, Problem> {
     let mut lines = Vec::new();
     for attempt in attempts {
         serde_json::to_writer(&mut lines, attempt).map_err(internal)?;

@@ -407,9 +407,7 @@ impl Matches<'_> {
         let scripts = self.scripts(|(_, matches)| matches);
         for entry in entries {
             let matching = self.index.attempts(*entry).filter(|(_, script)| scripts[*script]);
-            let mut own = Vec::new();
-            matching.for_each(|(key, _)| own.push(key));
-            keys.add(&own);
+            keys.add(&Vec::from_iter(matching.map(|(key, _)| key)));
         }
     }
 

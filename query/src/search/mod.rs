@@ -14,11 +14,10 @@ use testlake_lake::{Kind, RowGroup};
 use testlake_proto::{Filter, Needle, Page, Problem, Scope, Search, TextTest};
 
 use crate::cells;
-use crate::conditions::ATTEMPT_KEY;
 use crate::engine::Session;
 use crate::evidence::{self, STEP_COLUMNS};
-use crate::keys::{KeyHash, Keys};
-use crate::page::Window;
+use crate::keys::Keys;
+use crate::page::{Window, parsed};
 use crate::questions::ATTEMPT_COLUMNS;
 use crate::scan::{Rows, Sieve, each_group};
 use index::Matches;
@@ -50,7 +49,11 @@ pub(crate) async fn search(
     let (sieve, evidence) = attempt_sieve(session, &asked.query, filter).await?;
     let groups = counted(session, Kind::Attempt, &sieve).await?;
     let page = newest::page(groups, session.interrupted(&sieve).await?, sieve, ATTEMPT_COLUMNS.into(), window).await?;
-    if evidence.is_empty() { Ok(page) } else { evidence::nest(session, page, evidence).await }
+    if evidence.is_empty() {
+        return Ok(page);
+    }
+    let attempts = parsed(&page)?;
+    evidence::nest(session, page, &attempts, &evidence).await
 }
 
 fn holding(text: &str, columns: &'static [&'static str]) -> Option<(Needle, &'static [&'static str])> {
@@ -112,23 +115,7 @@ async fn add_keys(session: &Session, kind: Kind, sieve: &Sieve, keys: &mut Keys)
     if let Some(known) = ask_index(session, kind, &groups, sieve, from_index).await? {
         groups = groups.into_iter().zip(known).filter(|(_, known)| known.is_none()).map(|(group, _)| group).collect();
     }
-    let sieve = Arc::new(sieve.clone());
-    let hashes = move |fetched| {
-        let (rows, mut hashes) = (Rows::Stored(fetched), Vec::new());
-        let chosen = sieve.choose(&rows)?;
-        if chosen.count_set_bits() > 0 {
-            let all = KeyHash::of_rows(&rows.read(&ATTEMPT_KEY, None)?);
-            hashes.extend(chosen.set_indices().map(|row| all[row]));
-            hashes.dedup();
-        }
-        Ok(hashes)
-    };
-    each_group(groups, hashes)
-        .try_for_each(|hashes| {
-            keys.add(&hashes);
-            std::future::ready(Ok(()))
-        })
-        .await
+    keys.add_passing(groups, sieve).await
 }
 
 /// The row groups that may have such rows, each with their number where the footer or the index tells it.

@@ -85,7 +85,7 @@ pub(super) async fn page(
     }
 
     counted.retain(|(_, count)| *count != Some(0));
-    counted.sort_by_key(|(group, _)| group.times().end);
+    counted.sort_by_cached_key(|(group, _)| group.times().end);
     let (mut times, mut at_once): (Vec<Reverse<i64>>, _) =
         (hits.iter().flat_map(|hits| &hits.times).copied().map(Reverse).collect(), 2);
     let oldest = loop {
@@ -109,11 +109,11 @@ pub(super) async fn page(
         async move { hits.since(oldest, &names) }
     });
     let batches: Vec<RecordBatch> = in_parallel(reads.collect(), GROUPS_AT_ONCE).try_collect().await?;
-    let mut page = Page { columns: names.iter().map(|name| (*name).into()).collect(), total, ..Page::default() };
+    let mut page = window.page_of(total, &names);
     if let Some(rows) = window.sorted(&batches, &ORDER)? {
         page.items = page::as_json(&rows)?;
     }
-    Ok(window.with_next(page))
+    Ok(page)
 }
 
 async fn find(groups: Vec<RowGroup>, sieve: &Arc<Sieve>) -> Result<Vec<Hits>, Problem> {

@@ -14,8 +14,8 @@ pub(super) enum Column {
     Plain(ArrayRef),
     /// For each row, its place among the entries. A null is an entry too.
     Coded(Codes, Entries),
-    /// Where each row has a small whole number.
-    Floats(Codes),
+    /// Where each row has a whole number of at most so many bits, which is its code.
+    Floats(Codes, u32),
     /// Where half the bytes lose nothing.
     Singles(Float32Array),
 }
@@ -52,22 +52,32 @@ impl Entries {
 impl Column {
     /// From the lake's reader, whose row groups have fewer rows than there are codes.
     pub(super) fn of(mut column: ArrayRef) -> Result<Self, ArrowError> {
-        let small = match column.data_type() {
-            DataType::Dictionary(..) => return Self::of_dictionary(&column),
-            DataType::Float64 => Self::of_floats(column.as_primitive::<Float64Type>()),
-            DataType::Int64 if column.null_count() == 0 => {
-                let numbers = column.as_primitive::<Int64Type>().values();
-                u8::try_from(numbers.iter().fold(0, |bits, number| bits | number)).ok().map(|greatest| {
-                    let codes = Codes::of(numbers.iter().map(|number| *number as u16), greatest.into());
-                    Self::Coded(codes, Entries::up_to(greatest))
-                })
-            }
-            _ => None,
-        };
-        Ok(small.unwrap_or_else(|| {
+        if let DataType::Dictionary(..) = column.data_type() {
+            return Self::of_dictionary(&column);
+        }
+        Ok(Self::of_numbers(&column).unwrap_or_else(|| {
             column.shrink_to_fit();
             Self::Plain(column)
         }))
+    }
+
+    /// With codes, if it has small whole numbers, as the result of `floor` or of a division mostly has.
+    pub(super) fn preferring_codes(self) -> Self {
+        let Self::Plain(values) = &self else { return self };
+        Self::of_numbers(values).filter(|small| small.coded().is_some()).unwrap_or(self)
+    }
+
+    fn of_numbers(column: &ArrayRef) -> Option<Self> {
+        match column.data_type() {
+            DataType::Float64 => Self::of_floats(column.as_primitive::<Float64Type>()),
+            DataType::Int64 if column.null_count() == 0 => {
+                let numbers = column.as_primitive::<Int64Type>().values();
+                let greatest = u8::try_from(numbers.iter().fold(0, |bits, number| bits | number)).ok()?;
+                let codes = Codes::of(numbers.iter().map(|number| *number as u16), greatest.into());
+                Some(Self::Coded(codes, Entries::up_to(greatest)))
+            }
+            _ => None,
+        }
     }
 
     fn of_floats(column: &Float64Array) -> Option<Self> {
@@ -78,8 +88,8 @@ impl Column {
         // The addition leaves a whole number in the last bits, with vector instructions where `as` has none.
         let codes = Vec::from_iter(column.values().iter().map(|number| (number + 2_f64.powi(52)).to_bits() as u16));
         if column.null_count() == 0 && come_back(column.values(), &codes) {
-            let greatest = codes.iter().fold(0, |bits, code| bits | code);
-            return Some(Self::Floats(Codes::of(codes.into_iter(), greatest)));
+            let greatest: u16 = codes.iter().fold(0, |bits, code| bits | code);
+            return Some(Self::Floats(Codes::of(codes.into_iter(), greatest), greatest.bit_width()));
         }
         let singles: Float32Array = column.unary(|number| number as f32);
         come_back(column.values(), singles.values()).then_some(Self::Singles(singles))
@@ -105,13 +115,13 @@ impl Column {
 
     /// Its codes and what they stand for, if it has any.
     pub(super) fn coded(&self) -> Option<(&Codes, &Entries)> {
-        static FLOATS: LazyLock<Entries> = LazyLock::new(|| Entries {
-            values: Arc::new(Float64Array::from_iter_values((0..=u16::MAX).map(f64::from))),
-            is_shared: true,
+        static BY_BITS: LazyLock<[Entries; 17]> = LazyLock::new(|| {
+            let all = Float64Array::from_iter_values((0..=u16::MAX).map(f64::from));
+            std::array::from_fn(|bits| Entries { values: Arc::new(all.slice(0, 1 << bits)), is_shared: true })
         });
         match self {
             Self::Coded(codes, entries) => Some((codes, entries)),
-            Self::Floats(codes) => Some((codes, &FLOATS)),
+            Self::Floats(codes, bits) => Some((codes, &BY_BITS[*bits as usize])),
             _ => None,
         }
     }
@@ -121,7 +131,7 @@ impl Column {
         Ok(match self {
             Self::Plain(values) => values.clone(),
             Self::Coded(codes, entries) => codes.take(&entries.values)?,
-            Self::Floats(codes) => Arc::new(Float64Array::from(codes.map(f64::from))),
+            Self::Floats(codes, _) => Arc::new(Float64Array::from(codes.map(f64::from))),
             Self::Singles(singles) => Arc::new(singles.unary::<_, Float64Type>(f64::from)),
         })
     }
@@ -130,7 +140,7 @@ impl Column {
         Ok(match self {
             Self::Plain(values) => Self::Plain(chosen.filter(values)?),
             Self::Coded(codes, entries) => Self::Coded(codes.filter(chosen)?, entries.clone()),
-            Self::Floats(codes) => Self::Floats(codes.filter(chosen)?),
+            Self::Floats(codes, bits) => Self::Floats(codes.filter(chosen)?, *bits),
             Self::Singles(singles) => Self::Singles(chosen.filter(singles)?.as_primitive().clone()),
         })
     }
@@ -139,7 +149,7 @@ impl Column {
         match self {
             Self::Plain(values) => values.get_array_memory_size(),
             Self::Coded(codes, entries) => codes.bytes() + entries.bytes(),
-            Self::Floats(codes) => codes.bytes(),
+            Self::Floats(codes, _) => codes.bytes(),
             Self::Singles(singles) => singles.get_array_memory_size(),
         }
     }

@@ -6,9 +6,10 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::union::UnionExec;
+use datafusion::physical_plan::{ChildrenPropertiesMode, ExecutionPlan, ReplaceChildrenOptions};
 
 use super::grouping::Grouping;
 use super::scan::Scan;
@@ -19,7 +20,19 @@ pub(super) struct IntoScan;
 
 fn fused(plan: &Arc<dyn ExecutionPlan>) -> Option<Arc<dyn ExecutionPlan>> {
     if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
-        return aggregate.input().downcast_ref::<Scan>()?.grouped(Grouping::of(aggregate)?);
+        let grouping = Grouping::of(aggregate)?;
+        let Some(union) = aggregate.input().downcast_ref::<UnionExec>() else {
+            return aggregate.input().downcast_ref::<Scan>()?.grouped(grouping);
+        };
+        // As `attempts` is, with the interrupted ones. Each part can be grouped alone.
+        let part = |input: &Arc<dyn ExecutionPlan>| {
+            let part = plan
+                .clone()
+                .replace_children(vec![input.clone()], ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute))
+                .ok()?;
+            Some(fused(&part).unwrap_or(part))
+        };
+        return UnionExec::try_new(union.inputs().iter().map(part).collect::<Option<_>>()?).ok();
     }
     let sort = plan.downcast_ref::<SortExec>()?;
     let fused = SortExec::new(sort.expr().clone(), top::below(sort)?);

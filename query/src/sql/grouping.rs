@@ -113,7 +113,8 @@ impl Grouping {
     }
 
     fn add(&self, Passed { columns, rows }: &Passed, groups: &mut Groups) -> Result<()> {
-        let keys: Vec<Column> = self.keys.iter().map(|key| key.of(columns, *rows, None)).collect::<Result<_>>()?;
+        let key = |key: &Term| key.of(columns, *rows, None).map(Column::preferring_codes);
+        let keys: Vec<Column> = self.keys.iter().map(key).collect::<Result<_>>()?;
         let numbers = groups.of_rows(&keys, *rows)?;
         for (aggregate, state) in self.aggregates.iter().zip(&mut groups.states) {
             let filter = aggregate.filter.as_ref().map(|filter| filter.holds(columns, *rows, None)).transpose()?;
@@ -146,6 +147,11 @@ impl Groups {
         } else {
             &mut vec![UNKNOWN; possible]
         };
+        let look_up = |table: &[u32]| Vec::from_iter(combinations.iter().map(|own| table[*own as usize] as usize));
+        // After a package's first days, few row groups have a new combination.
+        if let Some(known) = is_shared.then(|| look_up(table)).filter(|known| is_all_known(known)) {
+            return Ok(known);
+        }
         // A row of each new combination.
         let mut samples = Vec::new();
         for (row, combination) in combinations.iter().enumerate() {
@@ -161,9 +167,13 @@ impl Groups {
             self.keys.intern(&distinct.collect::<Result<Vec<_>, _>>()?, &mut numbers)?;
             samples.iter().zip(numbers).for_each(|(row, group)| table[combinations[*row] as usize] = group as u32);
         }
-        let table = table.as_slice();
-        Ok(combinations.iter().map(|combination| table[*combination as usize] as usize).collect())
+        Ok(look_up(table))
     }
+}
+
+/// No group's number has the top bit of [`UNKNOWN`]. Without an early exit, the loop has vector instructions.
+fn is_all_known(groups: &[usize]) -> bool {
+    groups.iter().fold(0, |bits, group| bits | group) < UNKNOWN as usize
 }
 
 /// For each row, the number of its combination of codes; and a number that all are below.

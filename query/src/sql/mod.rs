@@ -42,7 +42,7 @@ pub(crate) use cache::Columns;
 pub(crate) use routes::operations;
 pub use routes::sql_routes;
 pub use sandbox::{Sandbox, SqlLimits};
-pub(crate) use table::Files;
+pub(crate) use table::{Files, schema as table_schema};
 pub use worker::work_for_sandbox;
 
 const MAX_TOKENS: usize = 20_000;

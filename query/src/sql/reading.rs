@@ -75,8 +75,9 @@ impl Reading {
         }
         for (column, place) in subject.projection.iter().enumerate() {
             // A row group is of one day, so for a count by day any of its times stands for all.
-            if grouping.as_ref().is_some_and(|grouping| grouping.is_indifferent_to(column, &group))
+            if let Some(grouping) = grouping
                 && let Some(ends) = extremes(column)
+                && grouping.is_indifferent_to(column, &group)
             {
                 columns[*place] = Some(Column::Coded(Codes::Same(0, rows), Entries::own(ends.slice(0, 1))));
             }

@@ -26,7 +26,7 @@ pub(crate) struct Files {
     pub(crate) kinds: &'static [Kind],
 }
 
-pub(super) fn schema(kind: Kind) -> SchemaRef {
+pub(crate) fn schema(kind: Kind) -> SchemaRef {
     let as_view = |field: &Arc<Field>| match field.data_type() {
         DataType::Utf8 => Arc::new(Field::new(field.name(), DataType::Utf8View, true)),
         _ => field.clone(),

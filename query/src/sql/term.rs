@@ -150,7 +150,7 @@ impl Term {
     /// From its only column, if that saves work.
     fn by_codes(&self, column: &Column, rows: usize) -> Option<Column> {
         // A function such as `repeat` would fill the memory for the durations that no row has.
-        if self.is_volatile || (self.calls_function && matches!(column, Column::Floats(_))) {
+        if self.is_volatile || (self.calls_function && matches!(column, Column::Floats(..))) {
             return None;
         } else if self.is_hourly
             && let Some((codes, hours)) = by_hour(column)

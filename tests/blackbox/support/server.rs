@@ -4,9 +4,9 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use reqwest::blocking::{Client, RequestBuilder, Response};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::Desk;
+use super::{Desk, cells};
 
 pub(crate) struct Server {
     child: Child,
@@ -46,6 +46,12 @@ impl Server {
     #[track_caller]
     pub(crate) fn json(&self, route: &str) -> Value {
         self.get(route).error_for_status().unwrap().json().unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn sql(&self, query: &str) -> Vec<String> {
+        let answer = self.post("/v1/sql?limit=0", json!({"query": query}).to_string()).send().unwrap();
+        cells(&answer.error_for_status().unwrap().json().unwrap(), "")
     }
 
     /// Standard input stays open.
