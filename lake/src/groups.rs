@@ -101,6 +101,12 @@ impl RowGroup {
         self.entry().rows
     }
 
+    /// What the column takes once it is decompressed, which tells about how long it takes to read.
+    pub fn unpacked_bytes(&self, column: &str) -> usize {
+        let place = Layout::of(self.file.file.kind).coded.fields().find(column);
+        place.map_or(0, |(place, _)| self.entry().footer.chunks[place].unpacked_bytes)
+    }
+
     /// Of `started_at`, in microseconds.
     pub fn times(&self) -> Range<i64> {
         self.entry().times.clone()

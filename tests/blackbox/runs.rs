@@ -132,3 +132,21 @@ fn a_run_tells_failed_tests_from_retried_ones_and_gives_their_steps() {
     assert_eq!(cells(&run["tests"], "test_name retry"), ["healed|1", "sound|0"]);
     assert_eq!(run["tests"]["items"][1]["steps"][0]["label"], "sound");
 }
+
+#[test]
+fn one_attempts_steps_come_whole_from_a_large_row_group() {
+    let step = |test: usize, index: usize| json!({"label": format!("step {index} of test {test}"), "url": format!("/{test}/{index}")});
+    let attempt = |test: usize| {
+        let steps = Vec::from_iter((0..10).map(|index| step(test, index)));
+        json!({"test": {"id": format!("t{test}"), "name": "t"}, "steps": steps, "result": {"status": "passed"}})
+    };
+    let desk = Desk::holding(
+        "r.ndjson",
+        lines([json!({"run": {"id": "r"}, "attempts": Vec::from_iter((0..800).map(attempt))})]),
+    );
+    let test_id = &desk.rows("SELECT test_id FROM attempts WHERE declared_id = 't321'")[0];
+    let page = desk.listen(&["serve", "--roles", "query"]).json(&format!("/v1/runs/r/tests/{test_id}"));
+    let steps = page["items"][0]["steps"].as_array().unwrap().iter();
+    let found = Vec::from_iter(steps.map(|step| json!({"label": step["label"], "url": step["url"]})));
+    assert_eq!(found, Vec::from_iter((0..10).map(|index| step(321, index))));
+}
