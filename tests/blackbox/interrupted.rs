@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
+use testlake_proto::Timestamp;
 
 use crate::support::*;
 
@@ -87,12 +88,13 @@ fn a_revision_leaves_a_server_with_what_a_command_finds() {
 fn an_attempt_whose_result_expires_first_is_the_same_to_a_server_and_a_command() {
     let desk = Desk::new();
     let server = desk.listen(&["serve", "--roles", "gateway,query"]);
-    let mut early = attempt(0, true);
-    early["started_at"] = "2026-05-01T10:00:00Z".into();
-    let sent = batch(FIRST_RECENT_RUN, true, &[attempt(0, false), early]);
+    let [mut open, mut result] = [attempt(0, false), attempt(0, true)];
+    open["started_at"] = json!(Timestamp::from_micros(Timestamp::now().micros() - 86_400_000_000));
+    result["started_at"] = "2026-05-01T10:00:00Z".into();
+    let sent = batch(1, false, &[open, result]);
     server.post("/v1/events", sent).send().unwrap().error_for_status().unwrap();
-    assert_holds(&server, &["r4|t0|passed".into()]);
+    assert_holds(&server, &["r1|t0|passed".into()]);
     desk.write("testlake.toml", "[projects.p1.retention]\nattempts = \"10d\"\n").ok(&["compact", "--grace", "0s"]);
     assert_eq!(desk.rows("SELECT status FROM attempts"), ["failed"]);
-    assert_holds(&server, &["r4|t0|failed".into()]);
+    assert_holds(&server, &["r1|t0|failed".into()]);
 }
