@@ -296,6 +296,7 @@ def main() -> None:
     add("--only", default=",".join(PARTS), metavar="PARTS", help="some of %(default)s")
     add("--repeats", type=int, default=7, help="timed calls of each question (default 7)")
     add("--seconds", type=int, default=30, help="how long the dashboards run (default 30)")
+    add("--sql-memory", metavar="SIZE", help="for the server, in place of its default")
     arguments = parser.parse_args()
     parts, workload = arguments.only.split(","), arguments.workload.resolve()
     binary = Path(os.environ.get("TESTLAKE_BIN", "")).resolve()
@@ -314,7 +315,9 @@ def main() -> None:
 
     peers = Peers(workload)
     with tempfile.TemporaryDirectory(dir=keep) as scratch, ExitStack() as services:
-        testlake = Testlake(binary, Path(keep or scratch, "lake"), Path(scratch))
+        lake = Path(keep or scratch, "lake")
+        flags = ("--sql-memory", arguments.sql_memory) if arguments.sql_memory else ()
+        testlake = Testlake(binary, lake, Path(scratch), server_flags=flags)
         benchmark = Benchmark(testlake, peers, arguments.repeats, arguments.seconds, [], services)
         print(
             f"{peers.counts[0]:,} attempts and {peers.counts[1]:,} steps; {peers.versions}; "

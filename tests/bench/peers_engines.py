@@ -123,6 +123,7 @@ class Testlake:
     scratch: Path
     # A copy of the lake in a bucket, to use in its place.
     remote: Lake | None = None
+    server_flags: tuple[str, ...] = ()
 
     def beside(self, name: str) -> Testlake:
         """The same binary, on another lake."""
@@ -142,10 +143,10 @@ class Testlake:
 
     @contextmanager
     def serve(self, *arguments: Argument) -> Iterator[Server]:
-        """With authentication on, and the default settings."""
-        token = self.token
+        """With authentication on, and otherwise the defaults or `server_flags`."""
+        token, flags = self.token, (*self.server_flags, *arguments)
         with self.cli as cli:
-            yield cli.serve("--require-auth", *arguments, flush_age="1s").using(token)
+            yield cli.serve("--require-auth", *flags, flush_age="1s").using(token)
 
     @contextmanager
     def asked(self, roles: str) -> Iterator[tuple[Client, Callable[[], int]]]:

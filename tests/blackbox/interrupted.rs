@@ -89,7 +89,7 @@ fn an_attempt_whose_result_expires_first_is_the_same_to_a_server_and_a_command()
     let desk = Desk::new();
     let server = desk.listen(&["serve", "--roles", "gateway,query"]);
     let [mut open, mut result] = [attempt(0, false), attempt(0, true)];
-    open["started_at"] = json!(Timestamp::from_micros(Timestamp::now().micros() - 86_400_000_000));
+    open["started_at"] = json!(Timestamp::now().plus_ms(-86_400_000.0));
     result["started_at"] = "2026-05-01T10:00:00Z".into();
     let sent = batch(1, false, &[open, result]);
     server.post("/v1/events", sent).send().unwrap().error_for_status().unwrap();
