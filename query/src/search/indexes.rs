@@ -1,7 +1,10 @@
 //! When the index of steps or of attempts is asked, and when it grows.
 
+use std::sync::LazyLock;
+
 use testlake_lake::{Kind, RowGroup};
 use testlake_proto::{Needle, Problem, TextTest};
+use tokio::runtime::{Builder, Runtime};
 use tokio::sync::RwLock;
 
 use super::index::{self, Index, Matches};
@@ -10,6 +13,12 @@ use crate::scan::Sieve;
 
 /// So few are read sooner than an index is made.
 const UNINDEXED_GROUPS: usize = 2;
+
+/// For indexing that no query waits for. On the queries' own threads, its many tasks would take most of the turns.
+static BACKGROUND: LazyLock<Runtime> = LazyLock::new(|| {
+    let mut builder = Builder::new_multi_thread();
+    builder.worker_threads(1).thread_name("index").enable_all().build().expect("threads can be started")
+});
 
 #[derive(Default)]
 pub(crate) struct Indexes {
@@ -95,7 +104,7 @@ pub(crate) fn keep_holding(
     }
     if groups.iter().any(|group| known.lacks(&group.file)) {
         let (session, groups) = (session.clone(), groups.clone());
-        tokio::spawn(async move {
+        BACKGROUND.spawn(async move {
             let (index, indexing) = index_for(&session, kind, &groups)?;
             // A file that cannot be read fails the queries that need it.
             index.write().await.catch_up(&session.snapshot, &groups, indexing).await.ok()
