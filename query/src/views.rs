@@ -33,6 +33,8 @@ const SILENCE_SECONDS: i64 = 3600;
 enum Definition {
     Files(&'static [Kind]),
     Query(fn() -> String),
+    /// A small one, which this process runs once. Ballista fails on a window over rows in memory.
+    Collected(fn() -> String),
     /// These three depend on the open rows that have no result.
     Attempts,
     Interrupted,
@@ -48,7 +50,7 @@ const DEFINITIONS: [(&str, Definition); 13] = [
     ("public.rejects", Definition::Files(&[Kind::Reject])),
     ("stored.sources", Definition::Query(|| include_str!("sql/sources.sql").into())),
     ("stored.unresolved_rows", Definition::Unresolved),
-    ("stored.unresolved_attempts", Definition::Query(unresolved_attempts)),
+    ("stored.unresolved_attempts", Definition::Collected(unresolved_attempts)),
     ("stored.interrupted_attempts", Definition::Interrupted),
     ("stored.runs", Definition::Files(&[Kind::Run, Kind::RunUpdate])),
     ("stored.attempts", Definition::Files(&[Kind::Attempt])),
@@ -101,6 +103,7 @@ impl SchemaProvider for Schema {
         let table: Arc<dyn TableProvider> = match definition {
             Definition::Files(kinds) => files(kinds),
             Definition::Query(sql) => query(sql()).await?,
+            Definition::Collected(sql) => session.context().sql(&sql()).await?.cache().await?.into_view(),
             Definition::Attempts if unresolved().await?.is_empty() => files(&[Kind::Attempt]),
             Definition::Attempts => {
                 query("SELECT * FROM stored.attempts UNION ALL SELECT * FROM stored.interrupted_attempts".into())
